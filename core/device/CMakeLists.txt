@@ -1,0 +1,1 @@
+segreduce_library(device PUBLIC segreduce_reduce)

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+
+#include "absl/status/statusor.h"
+#include "core/device/device_info.h"
+#include "core/reduce/validate.h"
+
+namespace segreduce {
+
+// Allocations are aligned to this, and so must be the results and the scratch of a reduce.
+inline constexpr int64_t kDeviceAlignment = 256;
+
+constexpr int64_t AlignUp(int64_t bytes) {
+  return (bytes + kDeviceAlignment - 1) / kDeviceAlignment * kDeviceAlignment;
+}
+
+// Owns device memory, and frees it on the device that it came from, from any thread. It must
+// outlive all queued work that uses it, and must not outlive its Device.
+using DeviceMemory = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
+
+struct RowMove {
+  int64_t from_row;
+  int64_t to_row;
+};
+
+// An ordered queue of work on one device. One thread uses it at a time, though not always the same
+// one. A method may return before its work is done, but never while it still needs host memory.
+// Inspect, Download and Wait return after all earlier work.
+//
+// DEVICE_MEMORY_FULL fails one call. DEVICE_LOST means that the device is unusable from now on, and
+// may report the fault of earlier work, even another stream's.
+class Stream : public Inspector {
+ public:
+  virtual absl::Status Zero(void* to, int64_t bytes) = 0;
+  virtual absl::Status Upload(void* to, const void* host, int64_t bytes) = 0;
+  // Copies row `from_row` of `host` to row `to_row` of `to`, for each move. The caller has checked
+  // the rows, and no two moves have the same `to_row`.
+  virtual absl::Status UploadRows(void* to, const void* host, int64_t row_bytes,
+                                  std::span<const RowMove> moves) = 0;
+  // Copies to this device from another of the same backend, peer to peer where that is possible.
+  virtual absl::Status CopyFrom(void* to, GpuIndex source, const void* from, int64_t bytes) = 0;
+  // Writes every byte of each result. The operands are on this device, aligned to their elements,
+  // and `scratch` has Device::ScratchBytes(job) bytes.
+  virtual absl::Status Reduce(const CheckedJob& job, std::span<void* const> results,
+                              void* scratch) = 0;
+  virtual absl::Status Wait() = 0;
+};
+
+// A GPU, or a CPU in its place. Thread-safe. Errors are those of Stream.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual const DeviceInfo& info() const = 0;
+  // Usable at once on any stream. The memory holds its last user's bytes. Zero bytes are fine.
+  virtual absl::StatusOr<DeviceMemory> Allocate(int64_t bytes) = 0;
+  // Costly: make a few and keep them. An urgent stream's kernels go ahead of the others'.
+  virtual absl::StatusOr<std::unique_ptr<Stream>> NewStream(bool urgent) = 0;
+  // From the job's types and shapes alone. Does not touch the device.
+  virtual int64_t ScratchBytes(const Job& job, const JobShape& shape) const = 0;
+};
+
+}  // namespace segreduce

@@ -1,0 +1,19 @@
+#pragma once
+
+// Marks code that both backends run, so that each rule of the contract is written once.
+#ifdef __CUDACC__
+#define SEGREDUCE_SHARED __host__ __device__ __forceinline__
+#else
+#define SEGREDUCE_SHARED [[gnu::always_inline]] inline
+#endif
+
+namespace segreduce {
+
+// std::bit_cast, for device code too.
+template <typename To, typename From>
+SEGREDUCE_SHARED To BitCast(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  return __builtin_bit_cast(To, from);
+}
+
+}  // namespace segreduce
