@@ -1,0 +1,54 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <optional>
+
+#include "absl/status/status.h"
+#include "core/device/device_info.h"
+
+namespace segreduce {
+
+using Duration = std::chrono::nanoseconds;
+using TimePoint = std::chrono::steady_clock::time_point;
+
+// A time to live that never runs out.
+inline constexpr Duration kForever = Duration::max();
+
+struct PoolOptions {
+  // For each device. Without it, the device's own default. More than a device has is an error.
+  std::optional<int64_t> memory_limit_bytes = std::nullopt;
+
+  int64_t max_work = int64_t{1} << 40;  // As WorkOf counts it.
+  int64_t max_operations = 32;
+  int64_t max_buffers = 100'000;  // For each tenant, drafts included.
+  int64_t max_name_bytes = 255;
+  // Calls that wait for a device or run on one. Small calls and large ones may each have this many,
+  // so that neither kind crowds out the other.
+  int64_t max_queued_calls = 256;
+  // How many request ids are remembered for each tenant.
+  int64_t max_request_ids = 65'536;
+
+  Duration default_ttl = std::chrono::hours(1);
+  // How long a draft may lie idle, if its own time to live is not shorter.
+  Duration draft_ttl = std::chrono::minutes(5);
+  // A device is hung when work takes this much longer than a generous estimate.
+  Duration hang_timeout = std::chrono::seconds(60);
+
+  // Each device has this many streams for large calls, and as many urgent ones for small calls.
+  int streams_per_device = 4;
+
+  // Deadlines, lifetimes and timings follow this clock. It is called from any thread.
+  std::function<TimePoint()> now = std::chrono::steady_clock::now;
+
+  // Called once for each device that fails, at start-up too. Both callbacks run on any thread,
+  // and must return soon and not call the pool.
+  std::function<void(const DeviceInfo&, const absl::Status& cause)> on_device_lost = nullptr;
+  // Called at most once, when the process must exit: after a fatal fault, a hung device or the
+  // loss of the last device. Calls on a hung device never return, so exit without waiting for them
+  // and without destroying the pool.
+  std::function<void(const absl::Status& cause)> on_fatal = nullptr;
+};
+
+}  // namespace segreduce

@@ -1,0 +1,105 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/device/device.h"
+#include "core/pool/caller.h"
+#include "core/pool/options.h"
+#include "core/pool/types.h"
+#include "core/reduce/operand.h"
+
+namespace segreduce {
+
+struct Buffer;
+struct PoolParts;
+
+// One stream of writes to a buffer. It holds no device and no lock between writes.
+class BufferWriter {
+ public:
+  // Returns the bytes of data in `write`, also when its `request_id` shows that it was applied
+  // before. A reduce sees all of a write or none of it, and a refused one changes nothing.
+  absl::StatusOr<int64_t> Write(const BufferWrite& write, std::string_view request_id = {});
+
+ private:
+  friend class Pool;
+  BufferWriter(PoolParts& pool, Caller caller, const std::shared_ptr<Buffer>& buffer);
+
+  PoolParts* pool_;
+  Caller caller_;
+  std::weak_ptr<Buffer> buffer_;  // An idle stream must not keep a deleted buffer's memory.
+};
+
+// Reads a slice's packed bytes in order. It holds no device and no lock between reads.
+class BufferReader {
+ public:
+  const BufferState& buffer() const { return state_; }
+  int64_t remaining_bytes() const { return end_ - position_; }
+  // Fills `to`, which is no larger than remaining_bytes().
+  absl::Status Read(std::span<std::byte> to);
+
+ private:
+  friend class Pool;
+  BufferReader() = default;
+
+  PoolParts* pool_ = nullptr;
+  Caller caller_;
+  std::shared_ptr<Buffer> buffer_;
+  BufferState state_;
+  int64_t position_ = 0;
+  int64_t end_ = 0;
+};
+
+// Some devices, the buffers on them, and the calls that share them. Thread-safe. Each call runs on
+// its caller's thread and checks all that it is given, except that an ArrayView's data has the size
+// of its spec. Writers, readers and calls must end before the pool does.
+class Pool {
+ public:
+  // Proves each device with a tiny reduce. One that fails stays listed, as unhealthy; if all do,
+  // this fails with BACKEND_UNAVAILABLE.
+  static absl::StatusOr<std::unique_ptr<Pool>> Create(std::vector<std::unique_ptr<Device>> devices,
+                                                      PoolOptions options = {});
+  ~Pool();
+
+  absl::StatusOr<ReduceOutcome> Reduce(const Caller& caller, const BasicJob<Operand>& job,
+                                       const ReduceSettings& settings, ResultSink& sink);
+
+  absl::StatusOr<BufferState> CreateBuffer(const Caller& caller, const NewBuffer& request);
+  absl::StatusOr<BufferWriter> WriteBuffer(const Caller& caller, const BufferKey& key);
+  absl::StatusOr<BufferState> CommitBuffer(const Caller& caller, const std::string& id);
+  absl::StatusOr<BufferReader> ReadBuffer(const Caller& caller, const BufferSlice& slice);
+  absl::StatusOr<BufferState> GetBuffer(const Caller& caller, const BufferKey& key);
+  // A `page_size` of zero means the most, which is 1,000.
+  absl::StatusOr<BufferPage> ListBuffers(const Caller& caller, int page_size = 0,
+                                         const std::string& page_token = {});
+  absl::Status DeleteBuffer(const Caller& caller, const BufferKey& key);
+
+  // Makes a read-only buffer that all tenants see and that never expires. `read` fills its
+  // argument with the next bytes of the array, a few MiB of whole elements at a time.
+  absl::Status Preload(const std::string& name, const ArraySpec& spec,
+                       const std::function<absl::Status(std::span<std::byte>)>& read);
+
+  // In order of index. Makes no device call and waits for none, so a metrics scrape may use it.
+  std::vector<DeviceState> ListDevices() const;
+  const PoolOptions& options() const;
+  // Differs between pools. Each buffer's id is this, a hyphen, and 32 random hexadecimal digits.
+  const std::string& instance_id() const;
+
+  // Frees expired buffers and looks for hung devices. The pool's own thread does so four times a
+  // second; whoever steps the clock can call it to see the effect at once.
+  void Maintain();
+
+ private:
+  explicit Pool(std::unique_ptr<PoolParts> parts);
+
+  std::unique_ptr<PoolParts> parts_;
+};
+
+}  // namespace segreduce

@@ -1,0 +1,108 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "core/device/device_info.h"
+#include "core/pool/options.h"
+#include "core/pool/score.h"
+#include "core/reduce/job.h"
+
+namespace segreduce {
+
+struct BufferState {
+  std::string id;
+  std::string name;
+  ArraySpec spec;
+  Duration ttl = kForever;
+  bool draft = false;
+  bool preloaded = false;
+  std::vector<GpuIndex> devices;  // Those that hold a current copy.
+};
+
+struct BufferPage {
+  std::vector<BufferState> buffers;
+  std::string next_page_token;  // Empty on the last page.
+};
+
+struct NewBuffer {
+  std::string request_id;  // Empty if the caller will not retry.
+  ArraySpec spec;
+  std::string name;
+  bool replace = false;
+  std::optional<Duration> ttl = std::nullopt;  // Positive. Without it, the pool's default.
+  std::optional<GpuIndex> device = std::nullopt;
+};
+
+// The three forms of a write. Their arrays are in host memory, at any alignment.
+struct BytesWrite {
+  int64_t offset_bytes = 0;
+  std::span<const std::byte> data;
+};
+struct RowsWrite {
+  int64_t first_row = 0;
+  ArrayView rows;
+};
+struct IndexedWrite {
+  ArrayView indices;
+  ArrayView rows;
+};
+using BufferWrite = std::variant<BytesWrite, RowsWrite, IndexedWrite>;
+
+struct KeepResults {
+  std::string request_id;
+  std::optional<Duration> ttl = std::nullopt;
+};
+
+struct ReduceSettings {
+  std::optional<GpuIndex> device = std::nullopt;
+  std::optional<KeepResults> keep = std::nullopt;
+};
+
+// Supplies the host memory that results land in. A call that keeps its results never uses it.
+class ResultSink {
+ public:
+  virtual ~ResultSink() = default;
+  // Called once, before the call queues. An error refuses the call.
+  virtual absl::Status Expect(const JobShape& shape) = 0;
+  // Room for spec.bytes() bytes, at any alignment. Called for each operation in order, and from
+  // the first again if the call moves to another device.
+  virtual void* MemoryFor(size_t operation, const ArraySpec& spec) = 0;
+};
+
+// As the host sees them. For the sake of speed a small call does not wait between stages, so
+// `kernel` then includes whatever of its copies was still under way, and the copy back.
+struct StageTimes {
+  Duration queue{};
+  Duration transfer{};
+  Duration kernel{};
+  Duration total{};
+};
+
+struct ReduceOutcome {
+  const DeviceInfo* device = nullptr;  // Where the call ran. Lives as long as the pool.
+  StageTimes times;
+  int64_t bytes_reduced = 0;      // Of the items in all segments.
+  std::vector<BufferState> kept;  // With `keep`, one for each operation.
+};
+
+struct DeviceState {
+  DeviceInfo info;
+  Score score;
+  bool healthy = true;
+  int64_t budget_bytes = 0;
+  int64_t used_bytes = 0;
+  int64_t queue_depth = 0;
+  // These three only grow.
+  int64_t placements = 0;  // Reduces placed here.
+  int64_t copies = 0;      // Buffers copied here from another device.
+  int64_t evictions = 0;   // Spare copies dropped to make room.
+};
+
+}  // namespace segreduce
