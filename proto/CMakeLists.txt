@@ -18,3 +18,8 @@ add_custom_command(OUTPUT ${sources} ${headers}
 segreduce_library(messages SOURCES ${sources} PUBLIC protobuf::libprotobuf gRPC::grpc++)
 target_include_directories(segreduce_messages SYSTEM PUBLIC $<BUILD_INTERFACE:${generated}>)
 target_compile_options(segreduce_messages PRIVATE -w)
+
+segreduce_library(proto
+  SOURCES convert.cc status.cc
+  PUBLIC segreduce_messages segreduce_reduce
+  PRIVATE fmt::fmt)

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "core/reduce/operand.h"
+#include "segreduce/v1/reduce.pb.h"
+
+// Messages to and from the types of core/reduce. Encode trusts its input. Decode trusts nothing,
+// its errors name `field`, and the views that it returns point into the message.
+namespace segreduce {
+
+// A time to live on the wire: nothing for the daemon's default, or this for no limit.
+inline constexpr std::chrono::nanoseconds kUnlimitedTtl = std::chrono::nanoseconds::max();
+inline constexpr size_t kMaxRequestIdBytes = 128;
+
+v1::ElementType Encode(DType dtype);
+void Encode(const ArrayView& array, v1::Array* to);
+void Encode(const BufferKey& key, v1::BufferKey* to);
+void Encode(const BufferSlice& slice, v1::BufferSlice* to);
+void Encode(const Operation& operation, v1::Operation* to);
+// Leaves `device` and `keep` alone.
+void Encode(const BasicJob<Operand>& job, v1::ReduceRequest* to);
+void Encode(std::chrono::nanoseconds duration, google::protobuf::Duration* to);
+void Encode(std::optional<std::chrono::nanoseconds> ttl, v1::Lifetime* to);
+
+// For any message with a `type` and a `shape`: Array, Buffer and CreateBufferRequest.
+template <typename Message>
+void EncodeSpec(const ArraySpec& spec, Message* to) {
+  to->set_type(Encode(spec.dtype));
+  to->clear_shape();
+  to->add_shape(spec.rows);
+  if (spec.rank == 2) to->add_shape(spec.width);
+}
+
+absl::StatusOr<ArraySpec> DecodeSpec(int type, std::span<const int64_t> shape,
+                                     std::string_view field);
+template <typename Message>
+absl::StatusOr<ArraySpec> DecodeSpec(const Message& message, std::string_view field) {
+  return DecodeSpec(message.type(), {message.shape().data(), size_t(message.shape_size())}, field);
+}
+
+absl::StatusOr<ArrayView> Decode(const v1::Array& array, std::string_view field);
+absl::StatusOr<BufferKey> Decode(const v1::BufferKey& key, std::string_view field);
+absl::StatusOr<BufferSlice> Decode(const v1::BufferSlice& slice, std::string_view field);
+// The job alone. The rules that join its operands are those of ShapeOf and CheckJob.
+absl::StatusOr<BasicJob<Operand>> Decode(const v1::ReduceRequest& request);
+// A time to live of more than a century is unlimited.
+absl::StatusOr<std::optional<std::chrono::nanoseconds>> Decode(const v1::Lifetime& lifetime,
+                                                               std::string_view field);
+// Saturates at a century either way.
+std::chrono::nanoseconds Decode(const google::protobuf::Duration& duration);
+
+// The daemon remembers request ids, so their size is bounded.
+absl::Status CheckRequestId(std::string_view id, std::string_view field);
+
+}  // namespace segreduce
