@@ -1,0 +1,15 @@
+#!/usr/bin/env bash
+# usage: build.sh [--release] [CMAKE_OPTION...]
+# Builds the daemon and the CLI in build/bin, or for every GPU architecture in build/release/bin.
+source "$(dirname "$0")/common.sh"
+
+preset=default
+if [[ ${1:-} == --release ]]; then
+  preset=release
+  shift
+fi
+
+scripts/install-packages.sh scripts/packages/build.txt
+step "Building segreduce-server and segreduce"
+cmake --preset "$preset" -DSEGREDUCE_TESTS=OFF "$@"
+cmake --build --preset "$preset" --parallel "$(job_count)" --target segreduce-server segreduce

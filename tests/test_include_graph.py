@@ -1,0 +1,92 @@
+"""Each folder includes only the folders and libraries that its place in the design allows."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+SOURCE_SUFFIXES = {".h", ".cc", ".cu", ".cuh"}
+
+# What a folder may include besides itself. Names without a slash are the libraries below.
+ALLOWED = {
+    "core/reduce/": set(),
+    "core/files/": {"core/reduce/"},
+    "core/device/": {"core/reduce/"},
+    "core/cpu/": {"core/reduce/", "core/device/"},
+    "core/cuda/": {"core/reduce/", "core/device/", "cuda"},
+    "core/include/": {"core/reduce/", "core/device/", "core/cuda/"},
+    "core/pool/": {"core/reduce/", "core/device/"},
+    "proto/": {"core/reduce/", "core/device/", "rpc"},
+    "server/": {"core/reduce/", "core/files/", "core/device/", "core/pool/", "proto/", "rpc"},
+    "client/cpp/": {"core/reduce/", "core/device/", "proto/", "rpc"},
+    "client/cli/": {"core/reduce/", "core/files/", "core/device/", "client/cpp/"},
+}
+# Only main picks a backend.
+ALSO_ALLOWED = {"server/main.cc": {"core/cpu/", "core/cuda/"}}
+LIBRARIES = {
+    "cuda": re.compile(r"cuda|cub/|thrust/|cooperative_groups|cusparse|driver_types|nvml"),
+    "rpc": re.compile(r"grpc|google/protobuf/|.*\.pb\.h$"),
+}
+PUBLIC_HEADERS = {"core/include/": "core/include", "client/cpp/": "client/cpp/include"}
+PRODUCT = ("core", "proto", "server", "client")
+
+
+def folder_of(path):
+    return next((folder for folder in ALLOWED if path.startswith(folder)), None)
+
+
+def dependency_of(header):
+    """The folder or library that a header belongs to, or None if anyone may include it."""
+    for library, pattern in LIBRARIES.items():
+        if pattern.match(header):
+            return library
+    for folder, directory in PUBLIC_HEADERS.items():
+        if (ROOT / directory / header).is_file():
+            return folder
+    if header.split("/")[0] in (*PRODUCT, "tests", ".", ".."):
+        return folder_of(header) or header
+    return None
+
+
+def forbidden_includes(path, text):
+    allowed = {None, folder_of(path)} | ALLOWED[folder_of(path)] | ALSO_ALLOWED.get(path, set())
+    headers = re.findall(r'^\s*#\s*include\s*["<]([^">]+)', text, re.MULTILINE)
+    return [header for header in headers if dependency_of(header) not in allowed]
+
+
+def sources():
+    paths = (path for top in PRODUCT for path in (ROOT / top).rglob("*"))
+    return [p.relative_to(ROOT).as_posix() for p in paths if p.suffix in SOURCE_SUFFIXES]
+
+
+def test_every_source_is_in_a_known_folder():
+    assert sources()
+    assert [path for path in sources() if folder_of(path) is None] == []
+
+
+def test_folders_include_only_what_they_may():
+    found = {path: forbidden_includes(path, (ROOT / path).read_text()) for path in sources()}
+    assert {path: headers for path, headers in found.items() if headers} == {}
+
+
+def test_only_kernels_are_compiled_by_nvcc():
+    cuda_sources = [path for path in sources() if path.endswith((".cu", ".cuh"))]
+    assert [path for path in cuda_sources if not path.startswith("core/cuda/kernels/")] == []
+
+
+@pytest.mark.parametrize(
+    ("path", "header"),
+    [
+        ("core/reduce/a.h", "cuda_runtime.h"),
+        ("core/reduce/a.h", "segreduce/v1/array.pb.h"),
+        ("core/reduce/a.h", "../pool/pool.h"),
+        ("core/files/a.cc", "core/device/device.h"),
+        ("core/pool/a.cc", "core/cpu/cpu_backend.h"),
+        ("server/service.cc", "core/cuda/cuda_backend.h"),
+        ("server/main.cc", "tests/support/clock.h"),
+        ("client/cpp/a.cc", "core/pool/pool.h"),
+    ],
+)
+def test_a_forbidden_include_is_noticed(path, header):
+    assert forbidden_includes(path, f'#include <vector>\n#include "{header}"\n') == [header]
