@@ -27,7 +27,7 @@ check clang-format on_files '*.h' '*.cc' '*.cu' '*.cuh' -- clang-format-19 --dry
 check "ruff format" ruff format --check
 check "ruff check" ruff check
 check mypy mypy
-check shellcheck on_files run .ci/run '*.sh' -- shellcheck --external-sources
+check shellcheck on_files run .ci/run '*.sh' -- shellcheck
 if command -v buf >/dev/null; then check "buf lint" buf lint proto; fi
 # CUDA and generated sources are left to the compilers' warnings.
 check clang-tidy run-clang-tidy-19 -p build -j "$(job_count)" -quiet '(?<!\.pb)\.cc$'
