@@ -1,0 +1,14 @@
+#include "core/cpu/parallel.h"
+
+#include <oneapi/tbb/parallel_for.h>
+#include <oneapi/tbb/task_arena.h>
+
+namespace segreduce::cpu {
+
+void ParallelFor(int64_t count, const std::function<void(int64_t)>& task) {
+  if (count == 1) return task(0);
+  // Isolation keeps a waiting caller from picking up another call's larger tasks.
+  tbb::this_task_arena::isolate([&] { tbb::parallel_for(int64_t{0}, count, task); });
+}
+
+}  // namespace segreduce::cpu

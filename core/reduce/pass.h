@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "core/reduce/job.h"
+
+namespace segreduce {
+
+// Which accumulator reads the items. VisitAccumulator maps these to types.
+enum class Family : uint8_t {
+  kLength,  // None: the result follows from the segments alone.
+  kSum,
+  kTally,
+  kWeighted,
+  kProduct,
+  kExtreme,
+  kArgExtreme,
+  kMoments,
+  kSummary,
+};
+
+struct Output {
+  void* data = nullptr;  // Null if the pass does not compute this operation.
+  uint64_t empty_bits = 0;
+};
+
+// One read of the items, and the results that come of it.
+struct Pass {
+  Family family = Family::kLength;
+  bool skip_nan = false;
+  bool is_signed = false;  // Signed and unsigned integers share their kernels.
+  bool largest = false;    // max or argmax, rather than min or argmin.
+  int64_t ddof = 0;
+  Output outputs[kOps.size()] = {};  // By Op.
+};
+
+// Groups a job's operations into few passes. `results` has an address for each operation.
+std::vector<Pass> PlanPasses(const Job& job, std::span<void* const> results);
+
+}  // namespace segreduce
