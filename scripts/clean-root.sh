@@ -1,0 +1,78 @@
+#!/usr/bin/env bash
+# usage: clean-root.sh DIRECTORY CHECK...
+# Runs checks on the committed tree, each in a fresh Debian 12 root under DIRECTORY. Needs root and
+# debootstrap. The checks are:
+#   packages  every install step of ./run, and CMake's search for the libraries; builds nothing
+#   demo      ./run demo
+#   readme    ./run demo, then ./run test
+#   image     the Dockerfile's two stages, then the demo as the image's user; uses this machine's
+#             CUDA toolkit if nvcc is on the PATH
+if (($# < 2)); then
+  sed -n '2,/^[^#]/s/^# \?//p' "$0" >&2
+  exit 2
+fi
+work=$(realpath -m "$1")
+source "$(dirname "$0")/common.sh"
+
+# usage: new_root NAME. Sets $root to a minimal system with a clone of the checkout in /src.
+new_root() {
+  root=$work/$1
+  step "Preparing $root"
+  if [[ ! -d $work/base ]]; then
+    debootstrap --variant=minbase bookworm "$work/unfinished" >/dev/null
+    mv "$work/unfinished" "$work/base"
+  fi
+  rm -rf --one-file-system "$root"
+  cp -a "$work/base" "$root"
+  # The root reaches package servers as this machine does.
+  cp -L /etc/{hosts,resolv.conf} "$root/etc/"
+  install -D -m 644 /etc/ssl/certs/ca-certificates.crt "$root/etc/host-authorities.crt"
+  git clone --quiet --no-hardlinks . "$root/src"
+}
+
+# usage: inside COMMAND. The mounts live in a namespace of their own, and end with the command.
+inside() {
+  # shellcheck disable=SC2016
+  root=$root toolkit=${toolkit:-} unshare --mount bash -ec '
+    mount -t proc proc "$root/proc"
+    mount --rbind /dev "$root/dev"
+    if [[ -n $toolkit ]]; then mount --mkdir --bind -o ro "$toolkit" "$root/usr/local/cuda"; fi
+    exec chroot "$root" env -i -C /src HOME=/root LANG=C.UTF-8 PIP_CERT=/etc/host-authorities.crt \
+      PATH=/usr/local/cuda/bin:/usr/local/bin:/usr/sbin:/usr/bin bash -ec "$1"' bash "$1" </dev/null
+}
+
+check_packages() {
+  new_root packages
+  inside 'scripts/install-packages.sh scripts/packages/build.txt
+    cmake --preset default -DSEGREDUCE_TESTS=OFF
+    scripts/install-packages.sh scripts/packages/{test,lint}.txt
+    scripts/install-tools.sh test
+    cmake --preset default'
+}
+
+check_demo() {
+  new_root demo
+  inside './run demo'
+}
+
+check_readme() {
+  new_root readme
+  inside './run demo; ./run test'
+}
+
+check_image() {
+  local cuda=
+  if command -v nvcc >/dev/null; then cuda=$(dirname "$(realpath "$(command -v nvcc)")")/..; fi
+  new_root image-build
+  toolkit=$cuda inside 'scripts/image-build.sh /image'
+  new_root image
+  cp -a "$work/image-build/image" "$root/"
+  inside 'scripts/image-install.sh /image
+    setpriv --reuid 65532 --regid 65532 --clear-groups scripts/show.sh /usr/local/bin'
+}
+
+for check in "${@:2}"; do
+  declare -F "check_$check" >/dev/null || die "there is no check called $check"
+  "check_$check"
+  step "Passed: $check"
+done
