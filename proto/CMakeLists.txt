@@ -20,6 +20,6 @@ target_include_directories(segreduce_messages SYSTEM PUBLIC $<BUILD_INTERFACE:${
 target_compile_options(segreduce_messages PRIVATE -w)
 
 segreduce_library(proto
-  SOURCES convert.cc status.cc
+  SOURCES convert.cc status.cc wire.cc
   PUBLIC segreduce_messages segreduce_reduce
   PRIVATE fmt::fmt)

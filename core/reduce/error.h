@@ -26,6 +26,7 @@ inline constexpr Reason kUnsupported{"UNSUPPORTED", kInvalidArgument};
 inline constexpr Reason kUnknownDevice{"UNKNOWN_DEVICE", kInvalidArgument};
 inline constexpr Reason kLimitExceeded{"LIMIT_EXCEEDED", kInvalidArgument};
 inline constexpr Reason kMissingField{"MISSING_FIELD", kInvalidArgument};
+inline constexpr Reason kMalformedMessage{"MALFORMED_MESSAGE", kInvalidArgument};
 inline constexpr Reason kInvalidName{"INVALID_NAME", kInvalidArgument};
 inline constexpr Reason kRequestIdReused{"REQUEST_ID_REUSED", kInvalidArgument};
 inline constexpr Reason kBadFile{"BAD_FILE", kInvalidArgument};
@@ -42,6 +43,7 @@ inline constexpr Reason kQuotaExceeded{"QUOTA_EXCEEDED", kResourceExhausted};
 inline constexpr Reason kOverloaded{"OVERLOADED", kUnavailable};
 inline constexpr Reason kDraining{"DRAINING", kUnavailable};
 inline constexpr Reason kDeviceLost{"DEVICE_LOST", kUnavailable};
+inline constexpr Reason kStalled{"STALLED", kUnavailable};
 inline constexpr Reason kBadToken{"BAD_TOKEN", kUnauthenticated};
 }  // namespace reason
 
