@@ -1,0 +1,31 @@
+# Balances connections. Each connection stays with one pod.
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ include "segreduce.name" . }}
+  labels: {{- include "segreduce.labels" . | nindent 4 }}
+  {{- with .Values.service.annotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
+spec:
+  type: {{ .Values.service.type }}
+  # A client that reconnects, or opens several connections, must find its buffers again.
+  sessionAffinity: ClientIP
+  selector: {{- include "segreduce.selector" . | nindent 4 }}
+  ports:
+    - {name: grpc, port: 50051, targetPort: grpc}
+---
+# Resolves to every ready pod, so that clients spread calls and follow their buffers.
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ include "segreduce.name" . }}-headless
+  labels:
+    {{- include "segreduce.labels" . | nindent 4 }}
+    app.kubernetes.io/component: headless
+spec:
+  clusterIP: None
+  selector: {{- include "segreduce.selector" . | nindent 4 }}
+  ports:
+    - {name: grpc, port: 50051, targetPort: grpc}
+    - {name: metrics, port: 9464, targetPort: metrics}

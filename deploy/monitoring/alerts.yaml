@@ -1,0 +1,72 @@
+# Prometheus rules. They expect the daemons' job to be called segreduce.
+groups:
+  - name: segreduce
+    rules:
+      # The mean wait of a reduce, and 0 when there is none. The chart's autoscaler reads it.
+      - record: segreduce_mean_queue_seconds
+        expr: |
+          rate(segreduce_reduce_queue_seconds_sum[2m])
+            / clamp_min(rate(segreduce_reduce_queue_seconds_count[2m]), 1e-9)
+
+      - alert: SegreduceDown
+        expr: up{job="segreduce"} == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot be scraped."
+
+      - alert: SegreduceNoneReady
+        expr: absent(segreduce_ready == 1)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No daemon is ready to take calls.
+
+      - alert: SegreduceDeviceUnhealthy
+        expr: segreduce_device_healthy == 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.uuid }} on {{ $labels.instance }} has failed."
+
+      - alert: SegreduceCallsFailing
+        # Leaves out the callers' own mistakes, and overload, which has its own alert.
+        expr: |
+          sum by (job, instance) (rate(segreduce_calls_total{
+            code=~"INTERNAL|UNKNOWN|UNAVAILABLE", reason!~"OVERLOADED|DRAINING"}[5m]))
+            / sum by (job, instance) (rate(segreduce_calls_total[5m])) > 0.01
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} fails more than 1% of its calls."
+
+      - alert: SegreduceOverloaded
+        expr: |
+          sum by (job, instance) (rate(segreduce_calls_total{reason="OVERLOADED"}[5m]))
+            / sum by (job, instance) (rate(segreduce_calls_total[5m])) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} refuses more than 5% of its calls. Add replicas."
+
+      - alert: SegreduceSlowQueue
+        expr: |
+          histogram_quantile(0.99,
+            sum by (job, instance, le) (rate(segreduce_reduce_queue_seconds_bucket[5m]))) > 0.25
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "On {{ $labels.instance }}, 1% of reduces wait more than 250 ms for a device."
+
+      - alert: SegreduceDeviceMemoryNearlyFull
+        expr: segreduce_device_used_bytes / segreduce_device_budget_bytes > 0.9
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.uuid }} on {{ $labels.instance }} uses more than 90% of its budget."
+
+      - alert: SegreduceReloadFailed
+        expr: segreduce_reload_failed == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot load its new {{ $labels.file }}, and keeps the old."

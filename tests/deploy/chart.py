@@ -1,0 +1,60 @@
+"""Renders the Helm chart."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+DEPLOY = Path(__file__).parents[2] / "deploy"
+VARIANTS = {
+    "default": {},
+    "cpu": {"backend": "cpu"},
+    "tls": {"tls": {"secretName": "identity"}},
+    "everything": {
+        "tls": {"secretName": "identity", "clientCaSecretName": "clients"},
+        "preload": {"volume": {"persistentVolumeClaim": {"claimName": "tables"}}},
+        "gpu": {"count": 2, "runtimeClassName": "nvidia"},
+        "image": {"pullSecrets": [{"name": "registry"}]},
+        "autoscaling": {"enabled": True},
+        "extraArgs": ["--memory-limit=64MiB"],
+        "nodeSelector": {"pool": "gpu"},
+        "tolerations": [{"key": "dedicated", "operator": "Exists"}],
+        "podLabels": {"team": "search"},
+        "podAnnotations": {"note": "a: b"},
+    },
+}
+
+
+def program(name):
+    return shutil.which(name) or pytest.skip(
+        f"{name} is not on the PATH; ./run test fetches it (helm, etcd and kube-apiserver only "
+        "if micromamba is there)"
+    )
+
+
+def helm(*arguments, values):
+    return subprocess.run(
+        [program("helm"), *arguments, DEPLOY / "helm", "--values", "-"],
+        input=json.dumps(values),
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+
+
+def render(values, release="test"):
+    done = helm("template", release, values=values)
+    assert done.returncode == 0, done.stderr
+    yaml = pytest.importorskip("yaml")
+    return [document for document in yaml.safe_load_all(done.stdout) if document]
+
+
+def only(objects, kind):
+    (found,) = (document for document in objects if document["kind"] == kind)
+    return found
+
+
+def pod_of(objects):
+    return only(objects, "Deployment")["spec"]["template"]["spec"]
