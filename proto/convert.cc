@@ -206,10 +206,4 @@ nanoseconds Decode(const google::protobuf::Duration& duration) {
          nanoseconds(duration.nanos());
 }
 
-absl::Status CheckRequestId(std::string_view id, std::string_view field) {
-  if (id.size() <= kMaxRequestIdBytes) return absl::OkStatus();
-  return Error(reason::kLimitExceeded, fmt::format("{} has {} bytes; the most is {}", field,
-                                                   id.size(), kMaxRequestIdBytes));
-}
-
 }  // namespace segreduce

@@ -16,7 +16,6 @@ namespace segreduce {
 
 // A time to live on the wire: nothing for the daemon's default, or this for no limit.
 inline constexpr std::chrono::nanoseconds kUnlimitedTtl = std::chrono::nanoseconds::max();
-inline constexpr size_t kMaxRequestIdBytes = 128;
 
 v1::ElementType Encode(DType dtype);
 void Encode(const ArrayView& array, v1::Array* to);
@@ -54,8 +53,5 @@ absl::StatusOr<std::optional<std::chrono::nanoseconds>> Decode(const v1::Lifetim
                                                                std::string_view field);
 // Saturates at a century either way.
 std::chrono::nanoseconds Decode(const google::protobuf::Duration& duration);
-
-// The daemon remembers request ids, so their size is bounded.
-absl::Status CheckRequestId(std::string_view id, std::string_view field);
 
 }  // namespace segreduce

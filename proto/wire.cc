@@ -16,43 +16,42 @@ using google::protobuf::io::CodedInputStream;
 
 enum WireType : uint8_t { kVarint = 0, kFixed64 = 1, kDelimited = 2, kFixed32 = 5 };
 
-bool Walk(CodedInputStream& input, const Descriptor& type, int64_t& fields_left);
-
-bool WalkDelimited(CodedInputStream& input, const FieldDescriptor* field, int64_t& fields_left) {
+// Passes the value that follows `tag`. Groups, which proto3 does not have, are malformed.
+bool SkipValue(CodedInputStream& input, uint32_t tag) {
+  uint64_t number = 0;
   int bytes = 0;
-  if (!input.ReadVarintSizeAsInt(&bytes)) return false;
-  if (field != nullptr && field->is_packable()) fields_left -= bytes;
-  if (field == nullptr || field->message_type() == nullptr) return input.Skip(bytes);
-  // No message of ours contains itself, so the schema bounds the depth.
-  const CodedInputStream::Limit outer = input.PushLimit(bytes);
-  const bool whole = Walk(input, *field->message_type(), fields_left);
-  input.PopLimit(outer);
-  return whole;
+  switch (tag & 7) {
+    case kVarint:
+      return input.ReadVarint64(&number);
+    case kFixed64:
+      return input.Skip(8);
+    case kFixed32:
+      return input.Skip(4);
+    case kDelimited:
+      return input.ReadVarintSizeAsInt(&bytes) && input.Skip(bytes);
+    default:
+      return false;
+  }
 }
 
-// False if the bytes are malformed or `fields_left` turns negative.
+// False if the bytes are malformed or `fields_left` turns negative. No message of ours contains
+// itself, so the schema bounds the depth.
 bool Walk(CodedInputStream& input, const Descriptor& type, int64_t& fields_left) {
   while (const uint32_t tag = input.ReadTag()) {
-    --fields_left;
-    bool whole = false;
-    uint64_t ignored = 0;
-    switch (tag & 7) {
-      case kVarint:
-        whole = input.ReadVarint64(&ignored);
-        break;
-      case kFixed64:
-        whole = input.Skip(8);
-        break;
-      case kFixed32:
-        whole = input.Skip(4);
-        break;
-      case kDelimited:
-        whole = WalkDelimited(input, type.FindFieldByNumber(int(tag >> 3)), fields_left);
-        break;
-      default:  // Groups, which proto3 does not have.
-        break;
+    const FieldDescriptor* field =
+        (tag & 7) == kDelimited ? type.FindFieldByNumber(int(tag >> 3)) : nullptr;
+    if (field != nullptr && field->message_type() != nullptr) {
+      int bytes = 0;
+      if (!input.ReadVarintSizeAsInt(&bytes)) return false;
+      const CodedInputStream::Limit outer = input.PushLimit(bytes);
+      if (!Walk(input, *field->message_type(), fields_left)) return false;
+      input.PopLimit(outer);
+    } else {
+      const int start = input.CurrentPosition();
+      if (!SkipValue(input, tag)) return false;
+      if (field != nullptr && field->is_packable()) fields_left -= input.CurrentPosition() - start;
     }
-    if (!whole || fields_left < 0) return false;
+    if (--fields_left < 0) return false;
   }
   return input.ConsumedEntireMessage();
 }
@@ -60,13 +59,26 @@ bool Walk(CodedInputStream& input, const Descriptor& type, int64_t& fields_left)
 }  // namespace
 
 absl::Status CheckFieldCount(google::protobuf::io::ZeroCopyInputStream& bytes,
-                             const Descriptor& type, int64_t max_fields) {
+                             const Descriptor& type) {
   CodedInputStream input(&bytes);
-  int64_t fields_left = max_fields;
+  int64_t fields_left = kMaxFields;
   if (Walk(input, type, fields_left)) return absl::OkStatus();
   if (fields_left >= 0) return Malformed(type);
-  return Error(reason::kLimitExceeded, fmt::format("the {} has more than {} fields and list entries",
-                                                   std::string(type.name()), max_fields));
+  return Error(reason::kLimitExceeded,
+               fmt::format("the {} has more than {} fields and list entries",
+                           std::string(type.name()), kMaxFields));
+}
+
+std::optional<uint64_t> PeekNumber(google::protobuf::io::ZeroCopyInputStream& bytes, int field) {
+  CodedInputStream input(&bytes);
+  uint64_t number = 0;
+  for (int fields = 0; fields < kMaxFields; ++fields) {
+    const uint32_t tag = input.ReadTag();
+    if (tag == 0) return input.ConsumedEntireMessage() ? std::optional(number) : std::nullopt;
+    const bool wanted = tag == (uint32_t(field) << 3 | kVarint);
+    if (!(wanted ? input.ReadVarint64(&number) : SkipValue(input, tag))) break;
+  }
+  return std::nullopt;
 }
 
 absl::Status Malformed(const Descriptor& type) {

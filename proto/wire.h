@@ -4,16 +4,24 @@
 #include <google/protobuf/io/zero_copy_stream.h>
 
 #include <cstdint>
+#include <optional>
 
 #include "absl/status/status.h"
 
 namespace segreduce {
 
+// Over twice what the largest meaningful request has.
+inline constexpr int kMaxFields = 4096;
+
 // A field takes two bytes on the wire and up to 64 once parsed, so a message of legal size can
 // still exhaust memory. This counts the fields of a serialised message, at any depth, without
-// keeping any, and refuses more than `max_fields`. Each byte of a packed list counts as one.
+// keeping any, and refuses more than kMaxFields. Each byte of a packed list counts as one.
 absl::Status CheckFieldCount(google::protobuf::io::ZeroCopyInputStream& bytes,
-                             const google::protobuf::Descriptor& type, int64_t max_fields);
+                             const google::protobuf::Descriptor& type);
+
+// The value of an integer field at the top of a serialised message, without parsing the rest.
+// Nothing if the bytes are malformed.
+std::optional<uint64_t> PeekNumber(google::protobuf::io::ZeroCopyInputStream& bytes, int field);
 
 // The error for bytes that are no message of this type.
 absl::Status Malformed(const google::protobuf::Descriptor& type);
