@@ -227,9 +227,13 @@ ServerOptions ParseFlagsOrExit(int argc, const char* const* argv) {
 std::optional<int64_t> ParseSize(std::string text) {
   if (text.empty() || !absl::ascii_isdigit(text[0])) return std::nullopt;
   static const CLI::AsSizeValue kToBytes(/*kb_is_1000=*/true);
-  int64_t bytes = 0;
-  if (!kToBytes(text).empty() || !absl::SimpleAtoi(text, &bytes)) return std::nullopt;
-  return bytes;
+  try {
+    int64_t bytes = 0;
+    const bool valid = kToBytes(text).empty() && absl::SimpleAtoi(text, &bytes);
+    return valid ? std::optional(bytes) : std::nullopt;
+  } catch (const CLI::ValidationError&) {
+    return std::nullopt;
+  }
 }
 
 }  // namespace segreduce

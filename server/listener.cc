@@ -1,5 +1,6 @@
 #include "server/listener.h"
 
+#include <google/protobuf/message.h>
 #include <grpc/support/log.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
@@ -67,6 +68,10 @@ void SetUpGrpc() {
   gpr_set_log_function([](gpr_log_func_args* line) {
     Log(Level::kWarning, "gRPC reports", {{"text", line->message}});
   });
+#endif
+#if GOOGLE_PROTOBUF_VERSION < 4022000
+  google::protobuf::SetLogHandler(
+      nullptr);  // It logs each malformed request, whose caller is told.
 #endif
 }
 

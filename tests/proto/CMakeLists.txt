@@ -1,0 +1,1 @@
+segreduce_test(proto_test SOURCES proto_test.cc LINK segreduce_proto)
