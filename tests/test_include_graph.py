@@ -20,7 +20,7 @@ ALLOWED = {
     "proto/": {"core/reduce/", "core/device/", "rpc"},
     "server/": {"core/reduce/", "core/files/", "core/device/", "core/pool/", "proto/", "rpc"},
     "client/cpp/": {"core/reduce/", "core/device/", "proto/", "rpc"},
-    "client/cli/": {"core/reduce/", "core/files/", "core/device/", "client/cpp/"},
+    "client/cli/": {"core/reduce/", "core/files/", "core/device/", "proto/", "client/cpp/"},
 }
 # Only main picks a backend.
 ALSO_ALLOWED = {"server/main.cc": {"core/cpu/", "core/cuda/"}}

@@ -1,0 +1,12 @@
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+# Debian's CMake package for libzip fails unless libzip's programs are installed too.
+find_library(SEGREDUCE_ZIP_LIBRARY zip REQUIRED)
+find_path(SEGREDUCE_ZIP_INCLUDE_DIR zip.h REQUIRED)
+
+segreduce_program(segreduce
+  SOURCES bench.cc commands.cc inputs.cc main.cc output_file.cc print.cc reduce.cc
+  LINK segreduce_client segreduce_files segreduce_proto absl::strings CLI11::CLI11 fmt::fmt
+    nlohmann_json::nlohmann_json ${SEGREDUCE_ZIP_LIBRARY})
+target_include_directories(segreduce SYSTEM PRIVATE ${SEGREDUCE_ZIP_INCLUDE_DIR})
+target_compile_definitions(segreduce PRIVATE SEGREDUCE_VERSION="${PROJECT_VERSION}")

@@ -1,0 +1,129 @@
+#include "client/cli/commands.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "client/cli/inputs.h"
+#include "client/cli/output_file.h"
+#include "client/cli/print.h"
+
+namespace segreduce::cli {
+namespace {
+
+absl::StatusOr<client::Client> ClientOf(const Session& session) {
+  return client::Client::Create(session.addresses, session.options);
+}
+
+}  // namespace
+
+absl::Status Upload(const Session& session, const std::string& array,
+                    client::UploadOptions options) {
+  if (array.starts_with('@')) {
+    return absl::InvalidArgumentError("upload takes a .npy file or a list, not a buffer");
+  }
+  if (options.name.starts_with('@')) options.name.erase(0, 1);
+  SEGREDUCE_ASSIGN_OR_RETURN(const auto client, ClientOf(session));
+  InputLoader loader(client);
+  SEGREDUCE_ASSIGN_OR_RETURN(const client::Input input, loader.Load(array));
+  ProgressBar bar;
+  options.progress = bar.callback();
+  const auto* source = std::get_if<client::ArraySource>(&input);
+  SEGREDUCE_ASSIGN_OR_RETURN(const client::Buffer buffer,
+                             source != nullptr
+                                 ? client.Upload(*source, options)
+                                 : client.Upload(std::get<ArrayView>(input), options));
+  if (session.json) {
+    PrintJson(ToJson(buffer));
+  } else {
+    fmt::print("@{}\n", buffer.name.empty() ? buffer.id : buffer.name);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Download(const Session& session, const std::string& buffer,
+                      const std::string& output) {
+  SEGREDUCE_ASSIGN_OR_RETURN(const auto client, ClientOf(session));
+  SEGREDUCE_ASSIGN_OR_RETURN(const client::BufferRows rows, FindRows(client, buffer));
+  ProgressBar bar;
+  const client::TransferOptions options{.progress = bar.callback()};
+  if (output.empty()) {
+    SEGREDUCE_ASSIGN_OR_RETURN(const client::HostArray array, client.Download(rows, options));
+    if (session.json) {
+      PrintJson(ToJson(array));
+    } else {
+      PrintRows({&array, 1});
+    }
+    return absl::OkStatus();
+  }
+  SEGREDUCE_ASSIGN_OR_RETURN(const ArraySpec spec, rows.Spec());
+  OutputFile file(output);
+  SEGREDUCE_ASSIGN_OR_RETURN(const client::ArraySink sink, file.Add("arr_0", spec));
+  SEGREDUCE_RETURN_IF_ERROR(client.DownloadInto(rows, sink, options));
+  SEGREDUCE_RETURN_IF_ERROR(file.Finish());
+  if (session.json) PrintJson(ToJson(spec));
+  return absl::OkStatus();
+}
+
+absl::Status ListBuffers(const Session& session) {
+  SEGREDUCE_ASSIGN_OR_RETURN(const auto client, ClientOf(session));
+  SEGREDUCE_ASSIGN_OR_RETURN(const auto buffers, client.ListBuffers());
+  Json records = Json::array();
+  for (const client::Buffer& buffer : buffers) records.push_back(ToJson(buffer));
+  PrintRecords(session.json, records,
+               {"name", "type", "shape", "ttl_seconds", "preloaded", "devices", "server", "id"});
+  return absl::OkStatus();
+}
+
+absl::Status Delete(const Session& session, const std::vector<std::string>& buffers) {
+  SEGREDUCE_ASSIGN_OR_RETURN(const auto client, ClientOf(session));
+  absl::Status first_failure;
+  Json deleted = Json::array();
+  for (const std::string& text : buffers) {
+    const absl::StatusOr<client::Buffer> buffer = FindBuffer(client, text);
+    const absl::Status status = buffer.ok() ? client.Delete(*buffer) : buffer.status();
+    if (status.ok()) deleted.push_back(ToJson(*buffer));
+    first_failure.Update(status);
+  }
+  if (session.json) PrintJson(deleted);
+  return first_failure;
+}
+
+absl::Status ListDevices(const Session& session) {
+  SEGREDUCE_ASSIGN_OR_RETURN(const auto client, ClientOf(session));
+  SEGREDUCE_ASSIGN_OR_RETURN(const auto devices, client.ListDevices());
+  Json records = Json::array();
+  for (const client::DeviceStatus& device : devices) {
+    records.push_back({{"index", device.index},
+                       {"uuid", device.uuid},
+                       {"name", device.name},
+                       {"score", session.json ? device.score : std::round(device.score * 10) / 10},
+                       {"budget_bytes", device.budget_bytes},
+                       {"used_bytes", device.used_bytes},
+                       {"free_bytes", device.free_bytes},
+                       {"queue_depth", device.queue_depth},
+                       {"healthy", device.healthy},
+                       {"server", device.server}});
+  }
+  PrintRecords(session.json, records,
+               {"index", "name", "score", "used_bytes", "free_bytes", "healthy", "server", "uuid"});
+  return absl::OkStatus();
+}
+
+absl::Status CheckHealth(Session session) {
+  // A probe must end, even against a daemon that hangs.
+  if (!session.options.timeout) session.options.timeout = std::chrono::seconds(10);
+  SEGREDUCE_ASSIGN_OR_RETURN(const auto client, ClientOf(session));
+  absl::Status first_failure;
+  Json records = Json::array();
+  for (const client::ServerHealth& health : client.CheckHealth()) {
+    const std::string status = health.status.ok() ? "SERVING" : ReasonOf(health.status);
+    records.push_back({{"server", health.server}, {"status", status}});
+    if (!session.json) fmt::print("{} {}\n", health.server, status);
+    first_failure.Update(health.status);
+  }
+  if (session.json) PrintJson(records);
+  return first_failure;
+}
+
+}  // namespace segreduce::cli

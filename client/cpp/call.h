@@ -1,0 +1,39 @@
+#pragma once
+
+#include <chrono>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "client/cpp/buffer.h"
+#include "client/cpp/host_array.h"
+#include "core/reduce/job.h"
+
+namespace segreduce::client {
+
+// A span, a vector, Rows(...), a buffer, some of its rows, or a source. Memory is only viewed: it
+// must outlive the call.
+using Input = std::variant<ArrayView, BufferRows, ArraySource>;
+using Segments = BasicSegments<Input>;
+using Call = BasicJob<Input>;
+
+// Where a call ran, and where its time went inside the daemon.
+struct Execution {
+  std::string peer;  // As gRPC writes it, such as "ipv4:127.0.0.1:50051".
+  int device = 0;
+  std::string device_uuid;
+  std::chrono::nanoseconds queue{};
+  std::chrono::nanoseconds transfer{};
+  std::chrono::nanoseconds kernel{};
+  std::chrono::nanoseconds total{};
+};
+
+template <typename Result>
+struct BasicReply {
+  std::vector<Result> results;  // One for each operation, in order.
+  Execution execution;
+};
+using Reply = BasicReply<HostArray>;
+using KeptReply = BasicReply<Buffer>;
+
+}  // namespace segreduce::client

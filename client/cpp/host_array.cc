@@ -1,0 +1,26 @@
+#include "client/cpp/host_array.h"
+
+#include <fmt/format.h>
+
+#include <new>
+
+#include "core/reduce/shape.h"
+
+namespace segreduce::client {
+
+absl::StatusOr<HostArray> HostArray::Allocate(const ArraySpec& spec) {
+  HostArray array;
+  array.spec_ = spec;
+  array.data_.reset(new (std::nothrow) std::byte[spec.bytes()]);
+  if (array.data_) return array;
+  return absl::ResourceExhaustedError(
+      fmt::format("{} does not fit in this process's memory", ToString(spec)));
+}
+
+absl::Status HostArray::CheckType(DType wanted) const {
+  if (wanted == spec_.dtype) return absl::OkStatus();
+  return Error(reason::kUnsupported,
+               fmt::format("the array is {}, not {}", ToString(spec_), NameOf(wanted)));
+}
+
+}  // namespace segreduce::client

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <span>
+
+#include "absl/status/statusor.h"
+#include "core/reduce/array.h"
+#include "core/reduce/error.h"
+
+namespace segreduce::client {
+
+// An array in this process's memory that owns its elements.
+class HostArray {
+ public:
+  // The elements are left unset.
+  static absl::StatusOr<HostArray> Allocate(const ArraySpec& spec);
+
+  const ArraySpec& spec() const { return spec_; }
+  ArrayView view() const { return {spec_, data_.get()}; }
+  std::span<std::byte> bytes() { return {data_.get(), static_cast<size_t>(spec_.bytes())}; }
+
+  // The elements, row after row. UNSUPPORTED unless T is their type.
+  template <Element T>
+  absl::StatusOr<std::span<const T>> As() const {
+    SEGREDUCE_RETURN_IF_ERROR(CheckType(kDTypeOf<T>));
+    return std::span(reinterpret_cast<const T*>(data_.get()), spec_.elements());
+  }
+
+ private:
+  HostArray() = default;
+  absl::Status CheckType(DType wanted) const;
+
+  ArraySpec spec_;
+  std::unique_ptr<std::byte[]> data_;
+};
+
+// Sources and sinks move arrays that need not fit in memory. They see each byte once and in order,
+// from one thread at a time. They do not throw; a failure that they return ends the transfer.
+struct ArraySource {
+  ArraySpec spec;
+  // Fills `to`, a whole number of elements, with the next bytes.
+  std::function<absl::Status(std::span<std::byte> to)> read;
+};
+using ArraySink = std::function<absl::Status(std::span<const std::byte> next)>;
+
+}  // namespace segreduce::client

@@ -1,0 +1,291 @@
+#include "client/cpp/internal/transfer.h"
+
+#include <fmt/format.h>
+#include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/wire_format_lite.h>
+#include <grpcpp/support/proto_buffer_reader.h>
+
+#include <algorithm>
+#include <atomic>
+#include <utility>
+
+#include "client/cpp/internal/fleet.h"
+#include "client/cpp/internal/lanes.h"
+#include "core/reduce/integers.h"
+#include "proto/convert.h"
+
+namespace segreduce::client {
+namespace {
+
+using Wire = google::protobuf::internal::WireFormatLite;
+using google::protobuf::io::CodedOutputStream;
+
+constexpr char kWriteMethod[] = "/segreduce.v1.SegreduceService/WriteBuffer";
+constexpr char kReadMethod[] = "/segreduce.v1.SegreduceService/ReadBuffer";
+
+constexpr int64_t kMessageBytes = 1 << 20;
+// Each block is one stream. A source's or sink's blocks wait in memory, so they are the smallest.
+constexpr int64_t kSmallestBlockBytes = 4 << 20;
+constexpr int64_t kLargestBlockBytes = 64 << 20;
+
+int64_t RoundUp(int64_t bytes, int64_t unit) { return (bytes + unit - 1) / unit * unit; }
+
+int64_t BlockBytes(const Daemon& daemon, int64_t total_bytes, bool in_memory, int64_t unit) {
+  const int64_t share = in_memory ? total_bytes / daemon.options().connections / 2 : 0;
+  return RoundUp(std::clamp(share, kSmallestBlockBytes, kLargestBlockBytes), unit);
+}
+
+v1::WriteBufferRequest WriteHeader(const Buffer& buffer, const std::string& request_id,
+                                   int64_t message) {
+  v1::WriteBufferRequest request;
+  request.mutable_buffer()->set_id(buffer.id);
+  if (!request_id.empty()) request.set_request_id(fmt::format("{}-{}", request_id, message));
+  return request;
+}
+
+// `header` with its `bytes` field set, made with one copy of the data where protobuf needs two.
+grpc::ByteBuffer WithBytes(const v1::WriteBufferRequest& header, int64_t offset_bytes,
+                           std::span<const std::byte> data) {
+  using Bytes = v1::WriteBufferRequest::Bytes;
+  const auto open_field = [](int number, size_t size, uint8_t* to) {
+    to = Wire::WriteTagToArray(number, Wire::WIRETYPE_LENGTH_DELIMITED, to);
+    return CodedOutputStream::WriteVarint64ToArray(size, to);
+  };
+  uint8_t inner[32];
+  uint8_t* inner_end = Wire::WriteInt64ToArray(Bytes::kOffsetBytesFieldNumber, offset_bytes, inner);
+  inner_end = open_field(Bytes::kDataFieldNumber, data.size(), inner_end);
+  uint8_t outer[16];
+  uint8_t* outer_end = open_field(v1::WriteBufferRequest::kBytesFieldNumber,
+                                  (inner_end - inner) + data.size(), outer);
+  const grpc::Slice slices[] = {
+      grpc::Slice(header.SerializeAsString().append(outer, outer_end).append(inner, inner_end)),
+      // Not a view: a cancelled call's slices can outlive it, and the caller's memory.
+      grpc::Slice(data.data(), data.size())};
+  return {slices, 2};
+}
+
+// Sends make(0) to make(count - 1) on one stream, and adds to `applied_bytes` what is known to
+// have landed.
+absl::Status SendAll(const Link& link, Deadline deadline, int64_t count,
+                     absl::FunctionRef<grpc::ByteBuffer(int64_t)> make,
+                     std::atomic<int64_t>& applied_bytes) {
+  int64_t applied = 0;
+  for (Backoff backoff(link.settings().options().retry, deadline);;) {
+    RawStream stream(link, kWriteMethod, deadline);
+    int64_t next = applied;
+    while (next < count && stream.Write(make(next), next + 1 == count)) ++next;
+    v1::WriteBufferResponse response;
+    if (grpc::ByteBuffer reply; stream.Read(&reply)) {
+      grpc::ProtoBufferReader reader(&reply);
+      if (response.ParseFromZeroCopyStream(&reader)) applied_bytes += response.applied_bytes();
+    }
+    absl::Status status = stream.Finish();
+    if (status.ok()) return status;
+    applied_bytes += stream.NumberInTrailer(kAppliedBytesKey);
+    if (const int64_t more = stream.NumberInTrailer(kAppliedMessagesKey); more > 0) {
+      applied = std::min(applied + more, count - 1);
+      backoff.Reset();
+    }
+    if (!backoff.Again(status)) return status;
+  }
+}
+
+absl::Status WithAppliedBytes(const absl::Status& status, int64_t applied_bytes) {
+  if (status.ok() || applied_bytes == 0) return status;
+  return Reworded(status, fmt::format("{} (at least {} bytes had been written)",
+                                      std::string(status.message()), applied_bytes));
+}
+
+// Whole rows wherever a row fits, so that a reduce sees no row half written.
+int64_t MessageBytes(const ArraySpec& spec, int64_t payload_bytes) {
+  const int64_t unit = spec.row_bytes() <= payload_bytes ? spec.row_bytes() : SizeOf(spec.dtype);
+  return std::max(unit, std::min(kMessageBytes, payload_bytes) / unit * unit);
+}
+
+// A draft needs no request id: nobody else writes to it, so a repeat changes nothing.
+absl::Status WriteRange(const Transfer& transfer, const Buffer& buffer, int64_t first_row,
+                        const Origin& origin, int64_t message_bytes, const std::string& request_id,
+                        std::atomic<int64_t>& applied_bytes) {
+  Daemon& daemon = transfer.daemon;
+  const auto* array = std::get_if<ArrayView>(&origin);
+  const int64_t total = SpecOf(origin).bytes();
+  const int64_t start = first_row * buffer.spec.row_bytes();
+  std::vector<std::vector<std::byte>> held(daemon.options().connections);
+  Lanes lanes(total, BlockBytes(daemon, total, array != nullptr, message_bytes));
+  const auto send = [&](int lane, int64_t begin, int64_t end) {
+    std::span<const std::byte> block;
+    if (array != nullptr) {
+      block = {static_cast<const std::byte*>(array->data) + begin, size_t(end - begin)};
+    } else {
+      held[lane].resize(end - begin);
+      SEGREDUCE_RETURN_IF_ERROR(lanes.InOrder(
+          begin, end, [&] { return std::get<ArraySource>(origin).read(held[lane]); }));
+      block = held[lane];
+    }
+    const auto make = [&](int64_t message) {
+      const int64_t at = message * message_bytes;
+      return WithBytes(WriteHeader(buffer, request_id, begin + at), start + begin + at,
+                       block.subspan(at, std::min(message_bytes, end - begin - at)));
+    };
+    const int64_t count = std::max<int64_t>(1, RoundUp(end - begin, message_bytes) / message_bytes);
+    return SendAll(daemon.Lane(lane, transfer.deadline), transfer.deadline, count, make,
+                   applied_bytes);
+  };
+  return lanes.Run(daemon.options().connections, transfer.progress, send);
+}
+
+// Where the bytes of one block go as they arrive.
+class Landing {
+ public:
+  Landing(const Destination& destination, Lanes& lanes, std::vector<std::byte>& held, int64_t begin)
+      : destination_(destination), lanes_(lanes), held_(held), position_(begin) {}
+
+  int64_t position() const { return position_; }
+
+  std::byte* Claim(int64_t bytes) {
+    position_ += bytes;
+    if (auto* const* memory = std::get_if<std::byte*>(&destination_)) {
+      return *memory + position_ - bytes;
+    }
+    held_bytes_ += bytes;
+    if (std::ssize(held_) < held_bytes_) held_.resize(held_bytes_);
+    return held_.data() + held_bytes_ - bytes;
+  }
+
+  // Hands a sink what is held, if that is at least `least_bytes`.
+  absl::Status Flush(int64_t least_bytes) {
+    if (held_bytes_ < least_bytes) return absl::OkStatus();
+    const int64_t bytes = std::exchange(held_bytes_, 0);
+    return lanes_.InOrder(position_ - bytes, position_, [&] {
+      return std::get<ArraySink>(destination_)(std::span(held_).first(bytes));
+    });
+  }
+
+ private:
+  const Destination& destination_;
+  Lanes& lanes_;
+  std::vector<std::byte>& held_;
+  int64_t held_bytes_ = 0;
+  int64_t position_;
+};
+
+// Copies a ReadBufferResponse's data from gRPC's slices straight to its place. The first `repeated`
+// bytes of the stream are there already.
+bool Unpack(grpc::ByteBuffer& message, int64_t& repeated, int64_t end, Landing& landing) {
+  grpc::ProtoBufferReader reader(&message);
+  google::protobuf::io::CodedInputStream input(&reader);
+  const uint32_t data_tag =
+      Wire::MakeTag(v1::ReadBufferResponse::kDataFieldNumber, Wire::WIRETYPE_LENGTH_DELIMITED);
+  while (const uint32_t tag = input.ReadTag()) {
+    if (tag != data_tag) {
+      if (!Wire::SkipField(&input, tag)) return false;
+      continue;
+    }
+    int size = 0;
+    if (!input.ReadVarintSizeAsInt(&size)) return false;
+    const int skipped = std::min<int64_t>(size, repeated);
+    repeated -= skipped;
+    size -= skipped;
+    if (!input.Skip(skipped) || size > end - landing.position()) return false;
+    if (size > 0 && !input.ReadRaw(landing.Claim(size), size)) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+absl::Status Transfer::FillDraft(const Buffer& draft, const Origin& origin) const {
+  if (draft.spec.bytes() == 0) return absl::OkStatus();
+  SEGREDUCE_ASSIGN_OR_RETURN(const int64_t payload, daemon.PayloadBytes(deadline));
+  const int64_t message_bytes = MessageBytes({.dtype = draft.spec.dtype}, payload);
+  std::atomic<int64_t> applied_bytes = 0;
+  return WriteRange(*this, draft, 0, origin, message_bytes, "", applied_bytes);
+}
+
+absl::Status Transfer::Write(const Buffer& buffer, int64_t first_row, const ArrayView& rows) const {
+  SEGREDUCE_ASSIGN_OR_RETURN(const int64_t payload, daemon.PayloadBytes(deadline));
+  const int64_t message_bytes =
+      rows.spec.bytes() <= payload ? payload : MessageBytes(rows.spec, payload);
+  std::atomic<int64_t> applied_bytes = 0;
+  const absl::Status status =
+      WriteRange(*this, buffer, first_row, rows, message_bytes, NewRequestId(), applied_bytes);
+  return WithAppliedBytes(status, applied_bytes);
+}
+
+// One stream, since the order of duplicates matters.
+absl::Status Transfer::WriteIndexed(const Buffer& buffer, const ArrayView& indices,
+                                    const ArrayView& rows) const {
+  SEGREDUCE_ASSIGN_OR_RETURN(const int64_t payload, daemon.PayloadBytes(deadline));
+  const int64_t row_bytes = rows.spec.row_bytes();
+  const int64_t rows_per_message = payload / (row_bytes + indices.spec.row_bytes());
+  const int64_t piece_bytes = MessageBytes(rows.spec, payload);
+  const int64_t pieces = RoundUp(row_bytes, piece_bytes) / piece_bytes;
+  const std::string request_id = NewRequestId();
+
+  const auto whole_rows = [&](int64_t message) {
+    const int64_t begin = message * rows_per_message;
+    const int64_t end = std::min(begin + rows_per_message, rows.spec.rows);
+    v1::WriteBufferRequest request = WriteHeader(buffer, request_id, message);
+    Encode(indices.Slice(begin, end), request.mutable_indexed_rows()->mutable_indices());
+    Encode(rows.Slice(begin, end), request.mutable_indexed_rows()->mutable_rows());
+    return Serialized(request);
+  };
+  const auto piece_of_row = [&](int64_t message) {
+    const int64_t row = message / pieces;
+    const int64_t at = message % pieces * piece_bytes;
+    return WithBytes(WriteHeader(buffer, request_id, message),
+                     Integers(indices)[row] * row_bytes + at,
+                     {static_cast<const std::byte*>(rows.data) + row * row_bytes + at,
+                      size_t(std::min(piece_bytes, row_bytes - at))});
+  };
+  const Link& link = daemon.Lane(0, deadline);
+  std::atomic<int64_t> applied_bytes = 0;
+  absl::Status status;
+  if (rows.spec.rows == 0) {
+    status = SendAll(link, deadline, 1, whole_rows, applied_bytes);
+  } else if (rows_per_message == 0) {
+    status = SendAll(link, deadline, rows.spec.rows * pieces, piece_of_row, applied_bytes);
+  } else {
+    const int64_t count = RoundUp(rows.spec.rows, rows_per_message) / rows_per_message;
+    status = SendAll(link, deadline, count, whole_rows, applied_bytes);
+  }
+  if (status.ok() && progress) progress(rows.spec.bytes(), rows.spec.bytes());
+  return WithAppliedBytes(status, applied_bytes);
+}
+
+absl::Status Transfer::Read(const Buffer& buffer, int64_t begin_row, int64_t end_row,
+                            const Destination& destination) const {
+  const int64_t row_bytes = buffer.spec.row_bytes();
+  const int64_t total = (end_row - begin_row) * row_bytes;
+  std::vector<std::vector<std::byte>> held(daemon.options().connections);
+  Lanes lanes(total, BlockBytes(daemon, total, destination.index() == 0, row_bytes));
+  const auto receive = [&](int lane, int64_t begin, int64_t end) {
+    Landing landing(destination, lanes, held[lane], begin);
+    for (Backoff backoff(daemon.options().retry, deadline);;) {
+      const int64_t resumed_at = landing.position();
+      v1::ReadBufferRequest request;
+      Encode(BufferSlice{BufferKey::Id(buffer.id), begin_row + resumed_at / row_bytes,
+                         begin_row + end / row_bytes},
+             request.mutable_slice());
+      RawStream stream(daemon.Lane(lane, deadline), kReadMethod, deadline);
+      stream.Write(Serialized(request), /*last=*/true);
+      int64_t repeated = resumed_at % row_bytes;
+      for (grpc::ByteBuffer message; stream.Read(&message);) {
+        if (!Unpack(message, repeated, end, landing)) {
+          return absl::DataLossError("the daemon sent a malformed piece of the buffer");
+        }
+        // Only a block of very wide rows grows this large.
+        SEGREDUCE_RETURN_IF_ERROR(landing.Flush(2 * kSmallestBlockBytes));
+      }
+      absl::Status status = stream.Finish();
+      if (status.ok()) break;
+      if (landing.position() > resumed_at) backoff.Reset();
+      if (!backoff.Again(status)) return status;
+    }
+    if (landing.position() != end) return absl::DataLossError("the daemon sent too few bytes");
+    return landing.Flush(1);
+  };
+  return lanes.Run(daemon.options().connections, progress, receive);
+}
+
+}  // namespace segreduce::client

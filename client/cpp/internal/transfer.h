@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <variant>
+
+#include "client/cpp/buffer.h"
+#include "client/cpp/host_array.h"
+#include "client/cpp/internal/retry.h"
+#include "client/cpp/options.h"
+
+namespace segreduce::client {
+
+class Daemon;
+
+using Origin = std::variant<ArrayView, ArraySource>;
+using Destination = std::variant<std::byte*, ArraySink>;
+
+inline const ArraySpec& SpecOf(const Origin& origin) {
+  return std::visit([](const auto& array) -> const ArraySpec& { return array.spec; }, origin);
+}
+
+// Moves rows to and from one daemon's buffers, which it addresses by id. The caller has checked
+// types and bounds. A stream that breaks resumes where it stopped.
+struct Transfer {
+  absl::Status FillDraft(const Buffer& draft, const Origin& origin) const;
+  absl::Status Write(const Buffer& buffer, int64_t first_row, const ArrayView& rows) const;
+  absl::Status WriteIndexed(const Buffer& buffer, const ArrayView& indices,
+                            const ArrayView& rows) const;
+  absl::Status Read(const Buffer& buffer, int64_t begin_row, int64_t end_row,
+                    const Destination& destination) const;
+
+  Daemon& daemon;
+  Deadline deadline;
+  Progress progress;
+};
+
+}  // namespace segreduce::client

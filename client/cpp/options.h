@@ -1,0 +1,57 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+
+namespace segreduce::client {
+
+// The files are PEM.
+struct TlsOptions {
+  std::filesystem::path ca_file;    // Empty for the system's authorities.
+  std::filesystem::path cert_file;  // With key_file, for mutual TLS.
+  std::filesystem::path key_file;
+  std::string server_name;  // What the daemon's certificate says, if not the address's host.
+};
+
+struct ClientOptions {
+  std::string token;
+  std::optional<TlsOptions> tls;
+  // Bounds each method as a whole, retries and transfers included.
+  std::optional<std::chrono::nanoseconds> timeout;
+  // The most connections to one daemon that a transfer uses.
+  int connections = 8;
+  // Whether to repeat what fails with UNAVAILABLE.
+  bool retry = true;
+};
+
+// Called from one thread at a time, as each piece of a transfer completes. It does not throw.
+using Progress = std::function<void(int64_t done_bytes, int64_t total_bytes)>;
+
+struct TransferOptions {
+  std::optional<std::chrono::nanoseconds> timeout;  // Replaces the client's.
+  Progress progress;
+};
+
+struct UploadOptions {
+  std::string name;
+  bool replace = false;  // Take the name from the buffer that has it.
+  // How long the buffer outlives its last use: kForever, or unset for the daemon's default.
+  std::optional<std::chrono::nanoseconds> ttl;
+  std::optional<int> device;
+  std::string server;  // Empty for the client's home daemon.
+  std::optional<std::chrono::nanoseconds> timeout;
+  Progress progress;
+};
+
+struct CallOptions {
+  std::optional<int> device;                    // Run there or fail.
+  std::optional<std::chrono::nanoseconds> ttl;  // Of kept results.
+  std::optional<std::chrono::nanoseconds> timeout;
+  Progress progress;  // Of each array that is too large to travel in the call's messages.
+};
+
+}  // namespace segreduce::client
