@@ -16,18 +16,18 @@ absl::Status Lanes::Run(int most_lanes, const Progress& progress, Move move) {
     }
     RunLane(0, progress, move);
   }
-  return failure_;
+  return status_;
 }
 
 void Lanes::RunLane(int lane, const Progress& progress, Move move) {
   std::unique_lock lock(mutex_);
-  while (failure_.ok() && (dealt_ < total_ || dealt_ == 0)) {
+  while (status_.ok() && (dealt_ < total_ || dealt_ == 0)) {
     const int64_t begin = dealt_;
     const int64_t end = std::min(total_, dealt_ += block_);
     lock.unlock();
     const absl::Status status = move(lane, begin, end);
     lock.lock();
-    failure_.Update(status);
+    status_.Update(status);
     if (status.ok() && progress) progress(done_ += end - begin, total_);
   }
   changed_.notify_all();
@@ -35,8 +35,8 @@ void Lanes::RunLane(int lane, const Progress& progress, Move move) {
 
 absl::Status Lanes::InOrder(int64_t begin, int64_t end, absl::FunctionRef<absl::Status()> step) {
   std::unique_lock lock(mutex_);
-  changed_.wait(lock, [&] { return ordered_ == begin || !failure_.ok(); });
-  SEGREDUCE_RETURN_IF_ERROR(failure_);
+  changed_.wait(lock, [&] { return ordered_ == begin || !status_.ok(); });
+  SEGREDUCE_RETURN_IF_ERROR(status_);
   lock.unlock();
   SEGREDUCE_RETURN_IF_ERROR(step());
   lock.lock();

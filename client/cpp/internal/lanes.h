@@ -35,7 +35,7 @@ class Lanes {
   int64_t dealt_ = 0;
   int64_t ordered_ = 0;
   int64_t done_ = 0;
-  absl::Status failure_;
+  absl::Status status_;
 };
 
 }  // namespace segreduce::client

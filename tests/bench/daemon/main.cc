@@ -1,0 +1,246 @@
+// Measures the daemon through the C++ client, beside bare gRPC, and prints a Markdown table.
+
+#include <fmt/format.h>
+#include <segreduce/client.h>
+
+#include <CLI/CLI.hpp>
+#include <cstring>
+#include <numeric>
+#include <random>
+
+#include "tests/bench/daemon/bare_grpc.h"
+#include "tests/bench/daemon/timing.h"
+#include "tests/client/process.h"
+
+namespace segreduce::bench {
+namespace {
+
+using client::Client;
+using client::Segments;
+using testing::ServerProcess;
+
+constexpr int kClients = 32;
+constexpr int kThreads = 16;  // For filling and checking arrays.
+constexpr int64_t kWidth = 128;
+
+struct Flags {
+  std::string server;
+  std::string backend = "cuda";
+  int64_t array_mib = 8192;
+  double seconds = 1;
+  int connections = client::ClientOptions().connections;
+};
+
+void Check(const absl::Status& status) {
+  if (!status.ok()) throw std::runtime_error(status.ToString());
+}
+
+template <typename T>
+T Must(absl::StatusOr<T> outcome) {
+  Check(outcome.status());
+  return *std::move(outcome);
+}
+
+// Within the contract's bound, for items that are not negative.
+void CheckSum(double got, double exact) {
+  if (std::abs(got - exact) <= 1e-5 * exact) return;
+  throw std::runtime_error(fmt::format("a sum is {}, and should be {}", got, exact));
+}
+
+float ValueAt(int64_t i) { return static_cast<float>(i * 0x9e3779b97f4a7c15U >> 48); }
+
+void Row(std::string_view what, std::string_view ours, std::string_view peer = "",
+         std::string_view comparison = "") {
+  fmt::print("| {} | {} | {} | {} |\n", what, ours, peer, comparison);
+  std::fflush(stdout);
+}
+
+std::string Micro(double seconds) { return fmt::format("{:.0f} µs", seconds * 1e6); }
+std::string PerSecond(double rate) { return fmt::format("{:.0f} calls/s", rate); }
+std::string Times(double ratio) { return fmt::format("{:.2f}×", ratio); }
+
+class Benchmark {
+ public:
+  explicit Benchmark(const Flags& flags)
+      : flags_(flags),
+        daemon_(ServerProcess::Daemon(flags.server, {"--backend", flags.backend})),
+        bare_({"/proc/self/exe", "--bare-synchronous"}, R"(listening on (\S+)\n)"),
+        bare_callback_({"/proc/self/exe", "--bare-callback"}, R"(listening on (\S+)\n)"),
+        client_(NewClient()) {}
+
+  void Run() {
+    fmt::print("Device: {}; {} hardware threads; transfers use {} connections.\n\n",
+               Must(client_.ListDevices())[0].name, std::thread::hardware_concurrency(),
+               flags_.connections);
+    Row("Through the daemon", "Ours", "Peer", "Ours to the peer");
+    Row("---", "---", "---", "---");
+    SmallCalls();
+    LargeArray();
+  }
+
+ private:
+  Client NewClient() const {
+    return Must(Client::Create(daemon_.address(), {.connections = flags_.connections}));
+  }
+
+  // Our median, and the faster of the two bare servers'.
+  std::pair<double, double> MedianBesideEmptyRpc(const Action& ours) const {
+    const std::vector<double> medians =
+        Medians({ours, EmptyCaller(bare_.address()), EmptyCaller(bare_callback_.address())},
+                flags_.seconds);
+    return {medians[0], std::min(medians[1], medians[2])};
+  }
+
+  void SmallCalls() const {
+    const std::vector<float> values(1024, 1);
+    const std::vector<int32_t> offsets = {0, 100, 100, 500, 1024};
+    const client::Call call{values, Segments::Offsets(offsets), {{Op::kSum}}};
+    const auto check = [](const client::Reply& reply) {
+      CheckSum(Must(reply.results[0].As<float>())[3], 524);
+    };
+    const auto unary = [&]() -> Action {
+      return [&, client = NewClient()] { check(Must(client.Reduce(call))); };
+    };
+    const auto [median, empty_median] = MedianBesideEmptyRpc(unary());
+    Row("A 4 KiB call, median; peer: an empty RPC", Micro(median), Micro(empty_median),
+        Times(median / empty_median));
+
+    const double rate = Rate(kClients, unary, flags_.seconds);
+    double empty_rate = 0;
+    for (const ServerProcess* bare : {&bare_, &bare_callback_}) {
+      const auto empty = [&] { return EmptyCaller(bare->address()); };
+      empty_rate = std::max(empty_rate, Rate(kClients, empty, flags_.seconds));
+    }
+    Row("The same from 32 clients; peer: empty RPCs", PerSecond(rate), PerSecond(empty_rate),
+        Times(rate / empty_rate));
+
+    const std::vector<client::Call> batch(512, call);
+    const auto streamed = [&]() -> Action {
+      return [&, client = NewClient()] {
+        for (auto& reply : client.ReduceMany(batch)) check(Must(std::move(reply)));
+      };
+    };
+    for (const int clients : {1, kClients}) {
+      const double unary_rate = clients == 1 ? Rate(1, unary, flags_.seconds) : rate;
+      const double stream_rate = batch.size() * Rate(clients, streamed, flags_.seconds);
+      Row(fmt::format("Over `ReduceStream`, {} at a time; peer: our unary calls",
+                      clients == 1 ? "1 client" : "32 clients"),
+          PerSecond(stream_rate), PerSecond(unary_rate), Times(stream_rate / unary_rate));
+    }
+  }
+
+  void LargeArray() const {
+    const int64_t bytes = flags_.array_mib << 20;
+    const int64_t count = bytes / sizeof(float);
+    const auto memory = std::make_unique_for_overwrite<float[]>(count);
+    const std::span<float> values(memory.get(), count);
+    const auto for_each_position = [&](auto visit) {
+      InParallel(kThreads, [&](int k) {
+        for (int64_t i = count / kThreads * k; i < count / kThreads * (k + 1); ++i) visit(i);
+      });
+    };
+    for_each_position([&](int64_t i) { values[i] = ValueAt(i); });
+    const auto transfer_row = [&](std::string_view verb, double seconds, double peer_seconds) {
+      Row(fmt::format("{} of {} MiB; peer: streams that discard", verb, flags_.array_mib),
+          fmt::format("{:.2f} GB/s", bytes / seconds / 1e9),
+          fmt::format("{:.2f} GB/s", bytes / peer_seconds / 1e9), Times(peer_seconds / seconds));
+    };
+
+    const int64_t memory_before = daemon_.MemoryBytes("VmRSS");
+    client::Buffer array;
+    const double upload = Time([&] { array = Must(client_.Upload(values)); });
+    transfer_row("Upload", upload, TimeDiscardedUpload(bare_.address(), flags_.connections, bytes));
+    CheckedCall(array, values);
+    for_each_position([&](int64_t i) { values[i] = -1; });
+    const double download =
+        Time([&] { Check(client_.DownloadInto(array, std::as_writable_bytes(values))); });
+    for_each_position([&](int64_t i) {
+      if (values[i] != ValueAt(i)) throw std::runtime_error(fmt::format("item {} differs", i));
+    });
+    transfer_row("Download", download,
+                 TimeDiscardedDownload(bare_.address(), flags_.connections, bytes));
+    Row("Growth of the daemon's peak host memory, with that array reduced and read back right",
+        fmt::format("{} MiB", (daemon_.MemoryBytes("VmHWM") - memory_before) >> 20));
+
+    const client::Call call = CheckedCall({array, 0, count / 8}, values.first(count / 8));
+    const auto [median, empty] = MedianBesideEmptyRpc([&] { Must(client_.Reduce(call)); });
+    Row(fmt::format("A resident {} MiB to 4,096 sums, median; peer: an empty RPC", bytes / 8 >> 20),
+        Micro(median), Micro(empty), Micro(median - empty) + " more");
+    Check(client_.Delete(array));
+    EmbeddingPooling(values.first(count / 2));
+  }
+
+  // A call for 4,096 sums of `rows`, which has given the same as `values`.
+  client::Call CheckedCall(const client::BufferRows& rows, std::span<const float> values) const {
+    constexpr int kSums = 4096;
+    const int64_t length = values.size() / kSums;
+    client::Call call{rows, Segments::FixedLength(length), {{Op::kSum}}};
+    const client::Reply reply = Must(client_.Reduce(call));
+    const std::span<const float> sums = Must(reply.results[0].As<float>());
+    InParallel(kThreads, [&](int k) {
+      for (int segment = k; segment < kSums; segment += kThreads) {
+        const auto items = values.subspan(segment * length, length);
+        CheckSum(sums[segment], std::accumulate(items.begin(), items.end(), 0.0));
+      }
+    });
+    return call;
+  }
+
+  void EmbeddingPooling(std::span<const float> values) const {
+    constexpr int kBags = 512;
+    constexpr int kBagSize = 64;
+    const client::Buffer table = Must(client_.Upload(Rows(values, kWidth)));
+    // Enough different calls that no cache holds their rows.
+    std::vector<std::vector<int64_t>> indices(64, std::vector<int64_t>(kBags * kBagSize));
+    std::mt19937_64 random(1);
+    for (auto& ids : indices)
+      std::ranges::generate(ids, [&] { return random() % table.spec.rows; });
+    std::atomic<size_t> turn = 0;
+    const auto pool = [&]() -> Action {
+      return [&, client = NewClient()] {
+        const std::vector<int64_t>& ids = indices[turn++ % indices.size()];
+        const client::Reply reply =
+            Must(client.Reduce({table, Segments::FixedLength(kBagSize), {{Op::kSum}}, ids}));
+        double exact = 0;
+        for (const int64_t id : std::span(ids).last(kBagSize))
+          exact += ValueAt(id * kWidth + kWidth - 1);
+        CheckSum(Must(reply.results[0].As<float>()).back(), exact);
+      };
+    };
+    const std::string what = fmt::format(
+        "Embedding pooling: a {} MiB table of width 128, 512 bags of 64", table.spec.bytes() >> 20);
+    Row(what + ", median", Micro(Medians({pool()}, flags_.seconds)[0]));
+    Row("The same from 32 clients", PerSecond(Rate(kClients, pool, flags_.seconds)));
+  }
+
+  const Flags flags_;
+  ServerProcess daemon_;
+  ServerProcess bare_;
+  ServerProcess bare_callback_;
+  Client client_;
+};
+
+}  // namespace
+}  // namespace segreduce::bench
+
+int main(int argc, char** argv) {
+  if (argc == 2 && std::string_view(argv[1]).starts_with("--bare-")) {
+    segreduce::bench::ServeBare(std::strcmp(argv[1], "--bare-callback") == 0);
+  }
+  segreduce::bench::Flags flags;
+  CLI::App app("Measures a daemon beside bare gRPC");
+  app.option_defaults()->always_capture_default();
+  app.add_option("server", flags.server, "The path of segreduce-server")->required();
+  app.add_option("--backend", flags.backend);
+  app.add_option("--array-mib", flags.array_mib, "The table is half of it")
+      ->check(CLI::Range(8, 1 << 20));
+  app.add_option("--seconds", flags.seconds, "For each timing")->check(CLI::PositiveNumber);
+  app.add_option("--connections", flags.connections, "For transfers, ours and the peer's");
+  CLI11_PARSE(app, argc, argv);
+  try {
+    segreduce::bench::Benchmark(flags).Run();
+  } catch (const std::exception& error) {
+    fmt::print(stderr, "{}\n", error.what());
+    return 1;
+  }
+}

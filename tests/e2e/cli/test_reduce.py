@@ -1,0 +1,91 @@
+import re
+import shlex
+
+import numpy as np
+import pytest
+
+from tests.e2e.daemon import ROOT
+
+SIX = "--values 1,2,3,4,5,6"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        (f"{SIX} --offsets 0,2,2,6 --op sum", [3, 0, 18]),
+        (f"{SIX} --ranges 4,0 6,5 --op sum", [11, 15]),
+        (f"{SIX} --lengths [1,5] --op prod", [1, 720]),
+        (f"{SIX} --fixed-length 3 --op mean", [2, 5]),
+        (f"{SIX} --offsets 0 --op sum", []),
+        (f"{SIX} --indices 5,5,0 --weights 1,0.5,2 --lengths 3 --op sum", [11]),
+        (f"{SIX} --offsets 0,0,3 --op min --fill -7", [-7, 1]),
+        (f"{SIX} --fixed-length 3 --op var --ddof 1", [1, 1]),
+        ("--values 1,nan,2 --offsets 0,3 --op sum --skip-nan", [3]),
+        ("--values -1,nan,-inf --offsets 0,1,2,3,3 --op min", [-1, "nan", "-inf", "inf"]),
+        ("--values 18446744073709551615,1 --lengths 2 --op max", [2**64 - 1]),
+        ("--values -9007199254740993,0 --lengths 2 --op sum", [-(2**53) - 1]),
+        ("--values 1,1,1,1,1,1,1,1,1,1 --fixed-length 010 --op count", [10]),
+    ],
+)
+def test_results(cli, arguments, expected):
+    assert cli.values("reduce " + arguments) == expected
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--offsets 0.0,6.0 --op sum", "OFFSET_TYPE_NOT_INTEGRAL: offsets"),
+        ("--offsets 0,4,2 --op sum", r"OFFSETS_DECREASE: offsets\[2\]"),
+        ("--offsets 0,7 --op sum", "OFFSET_OUT_OF_RANGE"),
+        ("--offsets [] --op sum", "SHAPE_MISMATCH"),
+        ("--offsets 0,x,6 --op sum", "item 1, 'x', is not a number"),
+        ("--offsets 0,,6 --op sum", "item 1, '', is not a number"),
+        ("--offsets @absent --op sum", "BUFFER_NOT_FOUND.*absent"),
+        ("--indices 6 --lengths 1 --op sum", "INDEX_OUT_OF_RANGE"),
+        ("--lengths 6 --op sum --device 77", "UNKNOWN_DEVICE"),
+        ("--lengths 6 --op sum --device 4294967296", "--device"),
+        ("--lengths 6 --op sum --fill 0.5", "UNSUPPORTED"),
+        ("--lengths 6 --op sum --fill zero", "--fill"),
+        ("--lengths 6 --op median", "median"),
+        ("--lengths 6 --op sum --op sum", "twice"),
+        ("--lengths 6 --op sum --op max --output out.npy", r"\.npz"),
+        ("--lengths 6 --op sum --timeout 0", "--timeout"),
+        ("--lengths 6 --offsets 0,6 --op sum", "Exactly 1"),
+        ("--op sum", "Exactly 1"),
+    ],
+)
+def test_refusals(cli, arguments, message):
+    assert re.search(message, cli.error(f"reduce {SIX} {arguments}"))
+
+
+def test_text_has_a_line_for_each_segment(cli):
+    np.save("rows.npy", np.float32([[0.1, 2], [3, 4]]))
+    assert cli.text("reduce --values rows.npy --lengths 1,1 --op max") == "0.1 2\n3 4\n"
+    both = cli.text("reduce --values rows.npy --lengths 2 --op min,argmax")
+    assert both == "min\targmax\n0.1 2\t1 1\n"
+    assert cli.values("reduce --values rows.npy --lengths 2 --op min") == [[0.1, 2]]
+
+
+def test_a_list_of_weights_takes_the_type_that_the_values_need(cli):
+    np.save("half.npy", np.float16([1, 2]))
+    assert cli.values("reduce --values half.npy --weights 3,4 --lengths 2 --op sum") == [11]
+
+
+def test_runs_on_the_device_that_is_named(cli, start_daemon):
+    address = start_daemon("--devices", "2,5", backend="cpu").address
+    devices = {device["index"]: device for device in cli.json("devices --server", address)}
+    assert sorted(devices) == [2, 5]
+    for index, device in devices.items():
+        report = cli.json(f"--server {address} reduce {SIX} --lengths 6 --op sum --device", index)
+        assert (report["device"], report["device_uuid"]) == (index, device["uuid"])
+        assert device["uuid"] in cli.text("devices --server", address)
+
+
+def test_the_manual_shows_what_happens(cli):
+    transcript = re.search(r"```console\n(.*?)```", (ROOT / "docs/cli.md").read_text(), re.DOTALL)
+    steps = transcript[1].split("$ segreduce ")[1:]
+    assert steps
+    for step in steps:
+        command, _, output = step.partition("\n")
+        done = cli.run(*shlex.split(command))
+        assert (done.stdout + done.stderr).split() == output.split()
