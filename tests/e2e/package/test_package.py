@@ -1,0 +1,77 @@
+"""A CMake project outside the checkout uses the client, installed or fetched."""
+
+import re
+import shutil
+import subprocess
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from tests.e2e.daemon import BIN, ROOT
+
+BUILD = BIN.parent
+CONSUMER = Path(__file__).parent / "consumer"
+
+pytestmark = pytest.mark.skipif(
+    not (shutil.which("cmake") and (BUILD / "CPackConfig.cmake").exists()),
+    reason="needs CMake, and the programs in their build folder",
+)
+
+
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, check=False, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def cached(name):
+    match = re.search(rf"^{name}:\w+=(.*)$", (BUILD / "CMakeCache.txt").read_text(), re.MULTILINE)
+    return match[1] if match else ""
+
+
+def build_consumer(folder, *options, target="all"):
+    source = shutil.copytree(CONSUMER, folder / "consumer")
+    inherited = [f"-D{name}={cached(name)}" for name in ("CMAKE_CXX_COMPILER", "CMAKE_CXX_FLAGS")]
+    inherited.append("-DCMAKE_PREFIX_PATH=" + cached("CMAKE_PREFIX_PATH"))
+    run("cmake", "-S", source, "-B", folder / "build", "-G", "Ninja", *inherited, *options)
+    run("cmake", "--build", folder / "build", "--target", target)
+    return folder / "build"
+
+
+def test_the_package_works_wherever_it_is_unpacked(daemon, tmp_path):
+    run("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", tmp_path)
+    [archive] = tmp_path.glob("segreduce-*.tar.gz")
+    with tarfile.open(archive) as members:
+        prefix = tmp_path / members.getnames()[0].split("/")[0]
+    run("tar", "-xf", archive, "-C", tmp_path)
+
+    assert "SERVING" in run(prefix / "bin/segreduce", "--server", daemon.address, "health")
+    assert "--listen" in run(prefix / "bin/segreduce-server", "--help")
+    for header in (prefix / "include/segreduce/client").rglob("*.h"):
+        assert not re.search(r"#include.*(grpc|protobuf|\.pb\.|cuda)", header.read_text()), header
+
+    build = build_consumer(tmp_path, f"-Dsegreduce_ROOT={prefix}")
+    assert run(build / "example", daemon.address).split() == ["3", "0", "18"]
+    if (BUILD / "core/cuda/libsegreduce_core.a").exists():
+        assert run(build / "in_process") in ("NOT_DEVICE_MEMORY", "BACKEND_UNAVAILABLE")
+
+
+def test_fetch_content_builds_the_client_alone(daemon, tmp_path):
+    repository = tmp_path / "segreduce"
+    for folder in ("cmake", "core", "proto", "client/cpp", "client/cli"):
+        shutil.copytree(ROOT / folder, repository / folder)
+    shutil.copy(ROOT / "CMakeLists.txt", repository)
+    settings = ("user.name=test", "user.email=test@localhost", "commit.gpgsign=false")
+    git = ["git", "-C", repository, *(word for setting in settings for word in ("-c", setting))]
+    run(*git, "init", "--initial-branch", "main")
+    run(*git, "add", ".")
+    run(*git, "commit", "--message", "Snapshot")
+
+    build = build_consumer(tmp_path, f"-DSEGREDUCE_URL={repository.as_uri()}", target="example")
+    assert "CMAKE_CUDA_COMPILER" not in (build / "CMakeCache.txt").read_text()
+    assert run(build / "example", daemon.address).split() == ["3", "0", "18"]
+
+
+def test_the_manual_shows_the_example_that_runs_here():
+    assert (CONSUMER / "example.cc").read_text() in (ROOT / "docs/cpp-client.md").read_text()
