@@ -12,7 +12,7 @@ namespace segreduce {
 // with DEADLINE_EXCEEDED or CANCELLED, and never reaches a device.
 struct Caller {
   std::string tenant;  // Empty where there are no tenants.
-  // For the tenant's buffers, each counted once, and the working memory of its running calls.
+  // For the tenant's buffers, drafts included. Each counts once, however many copies it has.
   int64_t quota_bytes = INT64_MAX;
   TimePoint deadline = TimePoint::max();
   // Polled on the calling thread, never under a lock of the pool.

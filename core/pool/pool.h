@@ -18,7 +18,7 @@
 
 namespace segreduce {
 
-struct Buffer;
+struct ResidentBuffer;
 struct PoolParts;
 
 // One stream of writes to a buffer. It holds no device and no lock between writes.
@@ -30,11 +30,11 @@ class BufferWriter {
 
  private:
   friend class Pool;
-  BufferWriter(PoolParts& pool, Caller caller, const std::shared_ptr<Buffer>& buffer);
+  BufferWriter(PoolParts& pool, Caller caller, const std::shared_ptr<ResidentBuffer>& buffer);
 
   PoolParts* pool_;
   Caller caller_;
-  std::weak_ptr<Buffer> buffer_;  // An idle stream must not keep a deleted buffer's memory.
+  std::weak_ptr<ResidentBuffer> buffer_;  // An idle stream must not keep a deleted buffer's memory.
 };
 
 // Reads a slice's packed bytes in order. It holds no device and no lock between reads.
@@ -51,7 +51,7 @@ class BufferReader {
 
   PoolParts* pool_ = nullptr;
   Caller caller_;
-  std::shared_ptr<Buffer> buffer_;
+  std::shared_ptr<ResidentBuffer> buffer_;
   BufferState state_;
   int64_t position_ = 0;
   int64_t end_ = 0;
@@ -92,7 +92,7 @@ class Pool {
   // Differs between pools. Each buffer's id is this, a hyphen, and 32 random hexadecimal digits.
   const std::string& instance_id() const;
 
-  // Frees expired buffers and looks for hung devices. The pool's own thread does so four times a
+  // Frees expired buffers and looks for hung devices. The pool's own threads do so four times a
   // second; whoever steps the clock can call it to see the effect at once.
   void Maintain();
 

@@ -4,6 +4,9 @@
 
 namespace segreduce {
 
+// The memory bandwidth that earns one point.
+inline constexpr double kBytesPerSecondPerPoint = 10e9;
+
 // What a device can do. Each term is bounded, and higher is better.
 struct Score {
   double bandwidth = 0;           // Up to 1,000.
