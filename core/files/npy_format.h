@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "core/reduce/dtype.h"
+
+namespace segreduce {
+
+inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
+
+// Such as "f4", without the byte order. Not for bf16.
+inline std::string NpyTypeCode(DType dtype) {
+  return {NameOf(dtype).front(), static_cast<char>('0' + SizeOf(dtype))};
+}
+
+}  // namespace segreduce
