@@ -57,7 +57,7 @@ class Strip {
   [[gnu::noinline]] void Finish(int64_t segment, Extent extent, const Total* totals) const {
     const int64_t index = segment * width_ + first_column_;
     for (int c = 0; c < columns_; ++c) {
-      acc_.Finish(totals[c], {index + c, extent.begin, extent.end - extent.begin});
+      acc_.Finish(totals[c], Cell{index + c, extent.begin, extent.end - extent.begin});
     }
   }
 

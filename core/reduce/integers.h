@@ -23,6 +23,13 @@ class Integers {
   SEGREDUCE_SHARED int bytes() const { return bytes_; }
   SEGREDUCE_SHARED bool is_signed() const { return signed_; }
 
+  // The same array, for a caller that knows bytes() at compile time.
+  SEGREDUCE_SHARED Integers WithKnownSize(int bytes) const {
+    Integers known = *this;
+    known.bytes_ = bytes;
+    return known;
+  }
+
   // For an element that validation has found not to be negative.
   SEGREDUCE_SHARED int64_t operator[](int64_t i) const {
     if (bytes_ == 4) return Load<uint32_t>(i);

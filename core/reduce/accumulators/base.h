@@ -31,6 +31,12 @@ inline constexpr int kMaxChain = 64;
 
 // One column of one segment.
 struct Cell {
+  // A backend may pass Finish a cell of its own that stores in another way.
+  template <typename Result>
+  SEGREDUCE_SHARED void Store(Op, Result* results, Result result) const {
+    results[index] = result;
+  }
+
   int64_t index;  // In each result.
   int64_t begin;
   int64_t length;
@@ -75,10 +81,10 @@ struct Accumulator {
   }
 
   template <typename Result>
-  SEGREDUCE_SHARED void Write(Op op, const Cell& cell, bool empty, Result result) const {
+  SEGREDUCE_SHARED void Write(Op op, const auto& cell, bool empty, Result result) const {
     const Output& output = pass.outputs[static_cast<int>(op)];
     const auto fill = BitCast<Result>(static_cast<Unsigned<sizeof(Result)>>(output.empty_bits));
-    static_cast<Result*>(output.data)[cell.index] = empty ? fill : result;
+    cell.Store(op, static_cast<Result*>(output.data), empty ? fill : result);
   }
 
   Pass pass;
@@ -87,7 +93,7 @@ struct Accumulator {
 // Finishes a segment that lies within one run.
 template <typename Acc>
 SEGREDUCE_SHARED void FinishRun(const Acc& acc, const typename Acc::Local& local, int64_t base,
-                                const Cell& cell) {
+                                const auto& cell) {
   if constexpr (requires { acc.FinishLocal(local, cell); }) {
     acc.FinishLocal(local, cell);
   } else {

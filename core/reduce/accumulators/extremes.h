@@ -26,7 +26,7 @@ struct Ranked : Accumulator<T> {
     return value == value ? key : this->pass.skip_nan ? Key{0} : ~Key{0};  // NOLINT(misc-*)
   }
 
-  SEGREDUCE_SHARED void WriteItem(bool largest, Key key, const Cell& cell) const {
+  SEGREDUCE_SHARED void WriteItem(bool largest, Key key, const auto& cell) const {
     Key bits = largest ? key : ~key;
     bits ^= kInteger ? (this->pass.is_signed ? kTop : 0) : Spread(~bits) | kTop;
     const bool empty = kInteger ? cell.length == 0 : key == 0;
@@ -54,7 +54,7 @@ struct Extreme : Ranked<T> {
   SEGREDUCE_SHARED static Local Merge(Local a, Local b) { return a > b ? a : b; }
   SEGREDUCE_SHARED static Total Widen(Local best, int64_t) { return best; }
   SEGREDUCE_SHARED static Total Join(Total a, Total b) { return Merge(a, b); }
-  SEGREDUCE_SHARED void Finish(Total best, const Cell& cell) const {
+  SEGREDUCE_SHARED void Finish(Total best, const auto& cell) const {
     this->WriteItem(this->pass.largest, best, cell);
   }
 };
@@ -85,7 +85,7 @@ struct ArgExtreme : Ranked<T> {
   SEGREDUCE_SHARED static Best<Position> Join(Best<Position> a, Best<Position> b) {
     return a.key > b.key || (a.key == b.key && a.at < b.at) ? a : b;
   }
-  SEGREDUCE_SHARED void Finish(const Total& best, const Cell& cell) const {
+  SEGREDUCE_SHARED void Finish(const Total& best, const auto& cell) const {
     // If the best integer has key 0, they all do, and the first wins.
     const bool empty = Ranked<T>::kInteger ? cell.length == 0 : best.key == 0;
     const int64_t position = best.key == 0 ? 0 : best.at - cell.begin;
@@ -122,7 +122,7 @@ struct Summary : Ranked<T> {
   SEGREDUCE_SHARED static State<SumState> Join(const State<SumState>& a, const State<SumState>& b) {
     return {a.sum + b.sum, Extreme<T>::Merge(a.low, b.low), Extreme<T>::Merge(a.high, b.high)};
   }
-  SEGREDUCE_SHARED void Finish(const Total& total, const Cell& cell) const {
+  SEGREDUCE_SHARED void Finish(const Total& total, const auto& cell) const {
     Sum<T>{this->pass}.Finish(total.sum, cell);
     if (this->Wants(Op::kMin)) this->WriteItem(false, total.low, cell);
     if (this->Wants(Op::kMax)) this->WriteItem(true, total.high, cell);

@@ -52,11 +52,11 @@ struct Moments : Accumulator<T> {
     return {count, center, a.sum + b.sum, a.squares + b.squares};
   }
 
-  SEGREDUCE_SHARED void Finish(const Total& total, const Cell& cell) const {
+  SEGREDUCE_SHARED void Finish(const Total& total, const auto& cell) const {
     FinishLocal(total, cell);
   }
   template <typename Number>
-  SEGREDUCE_SHARED void FinishLocal(const Spread<Number>& spread, const Cell& cell) const {
+  SEGREDUCE_SHARED void FinishLocal(const Spread<Number>& spread, const auto& cell) const {
     const bool empty = spread.count == 0;
     const Number freedom = spread.count - Number(this->pass.ddof);
     // Dividing by zero, or zero by anything, takes a GPU's slow path.

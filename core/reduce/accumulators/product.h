@@ -31,7 +31,7 @@ struct Product : Accumulator<T> {
   }
   SEGREDUCE_SHARED static Total Widen(const Local& local, int64_t) { return local; }
   SEGREDUCE_SHARED static Total Join(const Total& a, const Total& b) { return Merge(a, b); }
-  SEGREDUCE_SHARED void Finish(const Total& total, const Cell& cell) const {
+  SEGREDUCE_SHARED void Finish(const Total& total, const auto& cell) const {
     using Result = std::conditional_t<kInteger, uint64_t, Real>;
     this->Write(Op::kProd, cell, !total.any, static_cast<Result>(total.product));
   }

@@ -44,7 +44,7 @@ struct Sum : Accumulator<T> {
   SEGREDUCE_SHARED static Local Merge(Local a, Local b) { return a + b; }
   SEGREDUCE_SHARED static Total Widen(Local sum, int64_t) { return {sum}; }
   SEGREDUCE_SHARED static Total Join(const Total& a, const Total& b) { return a + b; }
-  SEGREDUCE_SHARED void Finish(const Total& total, const Cell& cell) const {
+  SEGREDUCE_SHARED void Finish(const Total& total, const auto& cell) const {
     const bool empty = cell.length == 0;
     if (this->Wants(Op::kSum)) this->Write(Op::kSum, cell, empty, Local(total.value()));
     if (this->Wants(Op::kMean)) {
@@ -68,7 +68,7 @@ struct Sum<T> : Accumulator<T> {
   SEGREDUCE_SHARED static Local Merge(Local a, Local b) { return a + b; }
   SEGREDUCE_SHARED static Total Widen(Local sum, int64_t) { return sum; }
   SEGREDUCE_SHARED static Total Join(Total a, Total b) { return a + b; }
-  SEGREDUCE_SHARED void Finish(Total total, const Cell& cell) const {
+  SEGREDUCE_SHARED void Finish(Total total, const auto& cell) const {
     const uint64_t sum = total - static_cast<uint64_t>(cell.length) * Bias();
     if (this->Wants(Op::kSum)) this->Write(Op::kSum, cell, cell.length == 0, sum);
     if (this->Wants(Op::kCount)) this->Write(Op::kCount, cell, false, cell.length);
@@ -109,7 +109,7 @@ struct Tally : Accumulator<T> {
     if constexpr (kWeighted) both.sums[1] = a.sums[1] + b.sums[1];
     return both;
   }
-  SEGREDUCE_SHARED void Finish(const Total& total, const Cell& cell) const {
+  SEGREDUCE_SHARED void Finish(const Total& total, const auto& cell) const {
     const double sum = total.sums[0].value();
     const double weight = kWeighted ? total.sums[kWeighted].value() : double(total.count);
     if (this->Wants(Op::kSum)) this->Write(Op::kSum, cell, total.count == 0, Real(sum));

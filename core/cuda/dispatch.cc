@@ -1,0 +1,142 @@
+#include "core/cuda/dispatch.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "core/cuda/status.h"
+#include "core/device/device.h"
+#include "core/reduce/accumulators/visit.h"
+
+namespace segreduce::cuda {
+namespace {
+
+// Kernels read 4- and 8-byte offsets in place. Any other array of segments is first turned into
+// those, a slab at a time, since all at once could take more memory than the operands.
+bool NeedsSlabs(const BasicSegments<ArrayView>& segments) {
+  return segments.array &&
+         (segments.form != SegmentForm::kOffsets || SizeOf(segments.array->spec.dtype) < 4);
+}
+
+struct ScratchPlan {
+  ScratchPlan(const Job& job, const JobShape& shape) {
+    const bool overlaps = job.segments.form == SegmentForm::kRanges;
+    const double most_steps =
+        double(shape.items) * (overlaps ? shape.segments : 1) + shape.segments;
+    const double most_elements = most_steps * double(job.values.spec.width);
+    carry_bytes = AlignUp(static_cast<int64_t>(std::min<double>(most_elements / 2, kCarryBytes)));
+    if (!NeedsSlabs(job.segments)) return;
+    int64_t job_bytes = shape.result_bytes;
+    ForEachOperand(job, [&](auto, const ArrayView& array) { job_bytes += array.spec.bytes(); });
+    slab_bytes = AlignUp(std::min(8 * (shape.segments + 1),
+                                  std::clamp(job_bytes / 26, kMinSlabBytes, int64_t{1} << 30)));
+    scan_bytes = AlignUp(ScanScratchBytes(slab_bytes / 4));
+    origin_bytes = kDeviceAlignment;
+  }
+
+  int64_t carry_bytes = 0;
+  int64_t slab_bytes = 0;
+  int64_t scan_bytes = 0;
+  int64_t origin_bytes = 0;
+};
+
+absl::Status LaunchAll(const Walk& walk, DType dtype, std::span<const Pass> passes,
+                       const Queue& queue) {
+  for (const Pass& pass : passes) {
+    auto* counts = static_cast<int64_t*>(pass.outputs[static_cast<int>(Op::kCount)].data);
+    SEGREDUCE_CUDA_TRY("launching a reduction", pass.family == Family::kLength
+                                                    ? LaunchLengths(walk, counts, queue)
+                                                    : VisitItemType(dtype, [&]<typename T>(T) {
+                                                        return LaunchPass<T>(walk, pass, queue);
+                                                      }));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReduceBySlabs(const CheckedJob& job, Walk walk, const ScratchPlan& plan,
+                           std::span<const Pass> passes, const Queue& queue) {
+  const auto& [form, array, ends, fixed_length] = job.job().segments;
+  std::byte* slab = static_cast<std::byte*>(walk.carries) + plan.carry_bytes;
+  std::byte* scan = slab + plan.slab_bytes;
+  std::byte* origin = scan + plan.scan_bytes;
+  const int log_bytes = job.segments().covered_items() <= UINT32_MAX ? 2 : 3;
+  const int64_t slab_segments = (plan.slab_bytes >> log_bytes) - 1;
+  walk.boundaries = {slab, log_bytes};
+
+  for (int64_t first = 0; first < job.shape().segments; first += slab_segments) {
+    const auto rest = [&](const ArrayView& all, int64_t skip = 0) {
+      return Integers(all.Slice(first + skip, all.spec.rows));
+    };
+    walk.first_segment = first;
+    walk.segments = std::min(slab_segments, job.shape().segments - first);
+    Lengths lengths{.ends = rest(*array), .count = walk.segments};
+    if (form == SegmentForm::kOffsets) {
+      lengths = {rest(*array), rest(*array, 1), walk.segments, rest(*array)};
+    } else if (form == SegmentForm::kRanges) {
+      lengths = {rest(*array), rest(*ends), walk.segments};
+      walk.begins = lengths.begins;
+    } else if (first > 0) {
+      SEGREDUCE_CUDA_TRY("carrying lengths on",
+                         cudaMemcpyAsync(origin, slab + (slab_segments << log_bytes),
+                                         1 << log_bytes, cudaMemcpyDeviceToDevice, queue.stream));
+      lengths.origin = Integers({{log_bytes == 2 ? DType::kU32 : DType::kU64, 1}, origin});
+    }
+    SEGREDUCE_CUDA_TRY("adding up lengths",
+                       LaunchBoundaries(lengths, slab, log_bytes, scan, queue));
+    SEGREDUCE_RETURN_IF_ERROR(LaunchAll(walk, job.job().values.spec.dtype, passes, queue));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<Queue> MakeQueue(GpuIndex device, cudaStream_t stream) {
+  Queue queue{stream, 0, false};
+  SEGREDUCE_CUDA_TRY("counting multiprocessors",
+                     cudaDeviceGetAttribute(&queue.multiprocessors, cudaDevAttrMultiProcessorCount,
+                                            device.number()));
+  SEGREDUCE_CUDA_TRY("finding kernels for this GPU", FindKernels(&queue.overlaps_launches));
+  return queue;
+}
+
+int64_t ScratchBytes(const Job& job, const JobShape& shape) {
+  const ScratchPlan plan(job, shape);
+  return plan.carry_bytes + plan.slab_bytes + plan.scan_bytes + plan.origin_bytes;
+}
+
+absl::Status Reduce(const CheckedJob& checked, std::span<void* const> results, void* scratch,
+                    const Queue& queue) {
+  const Job& job = checked.job();
+  const JobShape& shape = checked.shape();
+  if (shape.segments == 0) return absl::OkStatus();
+  const ScratchPlan plan(job, shape);
+  Walk walk{.values = job.values.data,
+            .rows = job.values.spec.rows,
+            .width = job.values.spec.width,
+            .indices = job.indices ? Integers(job.indices->array) : Integers(),
+            .weights = job.weights ? job.weights->data : nullptr,
+            .boundaries = {.fixed_length = job.segments.fixed_length},
+            .segments = shape.segments,
+            .most_steps = checked.segments().covered_items() + shape.segments,
+            .carries = scratch,
+            .carry_bytes = plan.carry_bytes};
+  if (walk.most_steps > kMaxSteps) {
+    return Error(reason::kLimitExceeded, "the segments hold more than 2^44 items in all");
+  }
+  const std::vector<Pass> passes = PlanPasses(job, results);
+  if (NeedsSlabs(job.segments)) return ReduceBySlabs(checked, walk, plan, passes, queue);
+  if (const auto& offsets = job.segments.array) {
+    walk.boundaries = {static_cast<const std::byte*>(offsets->data),
+                       SizeOf(offsets->spec.dtype) == 4 ? 2 : 3};
+  }
+  return LaunchAll(walk, job.values.spec.dtype, passes, queue);
+}
+
+absl::StatusOr<Survey> Inspect(const Probe& probe, void* pinned, const Queue& queue) {
+  auto* parts = static_cast<Survey*>(pinned);
+  int count = 0;
+  SEGREDUCE_CUDA_TRY("launching a check", LaunchSurvey(probe, parts, &count, queue));
+  SEGREDUCE_CUDA_TRY("waiting for a check", cudaStreamSynchronize(queue.stream));
+  return std::accumulate(parts, parts + count, Survey());
+}
+
+}  // namespace segreduce::cuda

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstdint>
+
+#include "core/cuda/kernels/tuning.h"
+#include "core/cuda/kernels/walk.h"
+#include "core/reduce/pass.h"
+#include "core/reduce/survey.h"
+
+// Everything that nvcc compiles, as seen from the rest. Each function queues work on a stream of
+// the current device.
+namespace segreduce::cuda {
+
+struct Queue {
+  cudaStream_t stream;
+  int multiprocessors;
+  bool overlaps_launches;
+  Tuning tuning = {};
+};
+
+// T is one of VisitItemType's.
+template <typename T>
+cudaError_t LaunchPass(const Walk& walk, const Pass& pass, const Queue& queue);
+
+// Writes each segment's length to every column of `counts`.
+cudaError_t LaunchLengths(const Walk& walk, int64_t* counts, const Queue& queue);
+
+// Lengths to be laid end to end: ends[i] - begins[i], or ends[i] if there are no begins.
+struct Lengths {
+  Integers begins;
+  Integers ends;
+  int64_t count;
+  Integers origin;  // Its first element is the first boundary. Without one, that is 0.
+};
+
+constexpr int64_t ScanScratchBytes(int64_t count) { return 8192 + count / 16; }
+
+// Writes count + 1 boundaries of 1 << log_bytes bytes each.
+cudaError_t LaunchBoundaries(const Lengths& lengths, void* boundaries, int log_bytes, void* scratch,
+                             const Queue& queue);
+
+inline constexpr int kMaxSurveyParts = 1024;
+
+// Writes `*count` surveys, at most kMaxSurveyParts, that add up to the probe's.
+cudaError_t LaunchSurvey(const Probe& probe, Survey* parts, int* count, const Queue& queue);
+
+// Copies row i of `from` to row rows[i] of `to`.
+cudaError_t LaunchScatter(void* to, const void* from, const int64_t* rows, int64_t count,
+                          int64_t row_bytes, const Queue& queue);
+
+// Succeeds if this build has code for the current device, and says whether that code lets one
+// kernel start before the last has ended.
+cudaError_t FindKernels(bool* overlaps_launches);
+
+}  // namespace segreduce::cuda

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <algorithm>
+
+#include "core/cuda/kernels/launch.h"
+#include "core/cuda/kernels/narrow.cuh"
+#include "core/cuda/kernels/wide.cuh"
+#include "core/reduce/accumulators/visit.h"
+
+namespace segreduce::cuda {
+
+inline int64_t DivideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+template <typename Acc>
+Carries<typename Acc::Total> CarriesFor(const Walk& walk, int64_t wanted_blocks) {
+  using Result = Carries<typename Acc::Total>;
+  const int64_t room = walk.carry_bytes / Result::BytesPerBlock(walk.width);
+  return Result(walk, static_cast<int>(std::max<int64_t>(std::min(wanted_blocks, room), 1)));
+}
+
+template <typename Acc>
+cudaError_t LaunchJoin(const Acc& acc, const Walk& walk,
+                       const Carries<typename Acc::Total>& carries, const Queue& queue) {
+  const cudaError_t error = cudaGetLastError();
+  if (error != cudaSuccess || carries.blocks == 1) return error;
+  cudaLaunchConfig_t config{.gridDim = DivideUp(carries.blocks * walk.width, kJoinThreads),
+                            .blockDim = kJoinThreads,
+                            .stream = queue.stream};
+  // Hides this launch behind the kernel before it, where the code was built to wait for that one.
+  cudaLaunchAttribute overlap{cudaLaunchAttributeProgrammaticStreamSerialization};
+  overlap.val.programmaticStreamSerializationAllowed = 1;
+  config.attrs = &overlap;
+  config.numAttrs = queue.overlaps_launches;
+  return cudaLaunchKernelEx(&config, JoinKernel<Acc>, acc, walk, carries);
+}
+
+template <typename Acc>
+cudaError_t LaunchNarrow(const Acc& acc, const Walk& walk, const Queue& queue) {
+  const Tuning& tuning = queue.tuning;
+  int64_t blocks =
+      std::min(walk.most_steps / tuning.narrow_min_steps,
+               queue.multiprocessors * tuning.narrow_warps_per_multiprocessor / walk.width);
+  blocks = std::max(blocks, DivideUp(walk.most_steps, int64_t{1} << 30));
+  const auto carries =
+      CarriesFor<Acc>(walk, walk.most_steps > tuning.narrow_lone_steps ? blocks : 1);
+  NarrowKernel<<<carries.blocks, dim3(32, walk.width), walk.width * sizeof(Tile<Acc>),
+                 queue.stream>>>(acc, walk, carries);
+  return LaunchJoin(acc, walk, carries, queue);
+}
+
+template <typename Acc>
+cudaError_t LaunchWide(const Acc& acc, const Walk& walk, const Queue& queue) {
+  constexpr int kColumns = RowWalker<Acc>::kColumns;
+  const auto aligned = [](const void* data) { return reinterpret_cast<uintptr_t>(data) % 16 == 0; };
+  const int64_t threads = DivideUp(walk.width, kColumns);
+  // A row that would leave much of a block idle is cut into strips of a warp or less.
+  const int64_t strips = threads <= 64 ? 1 : DivideUp(threads, 32);
+  const auto group_threads = static_cast<int>(DivideUp(threads, strips));
+  const WideLayout layout{group_threads, kWideThreads / group_threads, static_cast<int>(strips),
+                          walk.width % kColumns == 0 && aligned(walk.values) &&
+                              std::ranges::all_of(acc.pass.outputs, aligned, &Output::data)};
+  const Tuning& tuning = queue.tuning;
+  const auto carries = CarriesFor<Acc>(
+      walk, std::min(walk.most_steps / (layout.groups * tuning.wide_min_steps),
+                     queue.multiprocessors * tuning.wide_blocks_per_multiprocessor / strips));
+  WideKernel<<<carries.blocks * strips, kWideThreads, 0, queue.stream>>>(acc, walk, carries,
+                                                                         layout);
+  return LaunchJoin(acc, walk, carries, queue);
+}
+
+template <typename T>
+cudaError_t LaunchPass(const Walk& walk, const Pass& pass, const Queue& queue) {
+  cudaError_t error = cudaErrorInvalidValue;
+  VisitAccumulator<T>(pass, [&]<typename Acc>(const Acc& acc) {
+    const bool narrow = walk.width <= std::min(queue.tuning.narrow_width, kNarrowMaxWidth) &&
+                        walk.width * sizeof(Tile<Acc>) <= kNarrowSharedBytes;
+    error = narrow ? LaunchNarrow(acc, walk, queue) : LaunchWide(acc, walk, queue);
+  });
+  return error;
+}
+
+}  // namespace segreduce::cuda

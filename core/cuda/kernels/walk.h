@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+
+#include "core/reduce/integers.h"
+
+namespace segreduce::cuda {
+
+// Where each segment begins, and the last one ends: 4- or 8-byte offsets, or multiples of a length.
+struct Boundaries {
+  const std::byte* data = nullptr;
+  int log_bytes = 0;
+  int64_t fixed_length = 0;
+};
+
+// No chunk may have 2^30 steps, and the carries of 2^14 chunks always fit.
+inline constexpr int64_t kMaxSteps = int64_t{1} << 44;
+
+// What the kernels need of a checked job. They go through its segments in order, one step for each
+// item and one for each segment's end, and cut those steps into equal chunks (a merge path). So no
+// shape of segments, not even millions of empty ones, gives one block more work than another.
+struct Walk {
+  const void* values;
+  int64_t rows;
+  int64_t width;
+  Integers indices;
+  const void* weights;
+
+  Boundaries boundaries;
+  // Only for ranges. Then `boundaries` lays them end to end, and these say where each really is.
+  Integers begins;
+  int64_t segments;
+  int64_t first_segment;  // In the results.
+  int64_t most_steps;     // The device knows the exact number.
+
+  void* carries;
+  int64_t carry_bytes;
+};
+
+}  // namespace segreduce::cuda

@@ -1,0 +1,242 @@
+#pragma once
+
+#include "core/cuda/kernels/columns.cuh"
+#include "core/cuda/kernels/join.cuh"
+
+namespace segreduce::cuda {
+
+// One thread's way through its columns of one chunk. Each turn of its loop adds a few rows of the
+// open segment, and closes it if they were the last. So the groups of a warp stay in step, however
+// their segments differ.
+template <typename Acc>
+class RowWalker {
+ public:
+  using Item = typename Acc::Item;
+  using Local = typename Acc::Local;
+  using Total = typename Acc::Total;
+  static constexpr int kColumns = ColumnsPerThread(sizeof(Item), sizeof(Total));
+
+  // Totals are touched once in many rows, so they live here and leave the registers to loads.
+  struct Shared {
+    Total heads[kColumns][kWideThreads];
+    Total tails[kColumns][kWideThreads];
+    bool closed[kWideThreads];  // Whether any segment ended in the thread's chunk.
+  };
+
+  __device__ RowWalker(const Acc& acc, const Walk& walk, const Columns<kColumns>& columns,
+                       Shared& shared)
+      : acc_(acc), walk_(walk), columns_(columns), shared_(shared) {}
+
+  // Leaves the thread's heads, tails and flag in shared memory.
+  __device__ void Run(const Cut& from, int64_t steps) {
+    ClearLocals();
+#pragma unroll
+    for (int c = 0; c < kColumns; ++c) Tail(c) = acc_.Widen(Acc::Start(), 0);
+    int64_t segment = from.segment;
+    int64_t position = from.position;
+    int64_t begin = Boundary(segment);
+    int64_t end = Boundary(segment + 1);
+    int64_t next_end = Boundary(segment + 2);
+    int run = 0;  // Items in the locals.
+    bool closed = false;
+    while (steps > 0) {
+      const int count = min(min(end - position, steps), int64_t{kRowsInFlight});
+      AddRows(walk_.begins ? walk_.begins[segment] + position - begin : position, count, run);
+      position += count;
+      steps -= count;
+      run += count;
+      const bool closes = position == end && steps > 0;
+      if (closes && closed && end - begin == run) {
+        FinishLocals(CellOf(segment, begin, end), begin);
+      } else if (closes || steps == 0 || run > kMaxChain - kRowsInFlight) {
+        Spill(position - run);
+        if (closes) FinishTotals(CellOf(segment, begin, end), /*is_head=*/!closed);
+      } else {
+        continue;
+      }
+      ClearLocals();
+      run = 0;
+      if (closes) {
+        closed = true;
+        --steps;
+        begin = end;
+        end = next_end;
+        next_end = Boundary(++segment + 2);
+      }
+    }
+    shared_.closed[threadIdx.x] = closed;
+  }
+
+  // For the thread's first column.
+  __device__ Cell CellOf(int64_t segment, int64_t begin, int64_t end) const {
+    return {(walk_.first_segment + segment) * walk_.width + columns_.first, begin, end - begin};
+  }
+
+  __device__ int64_t Boundary(int64_t i) const {
+    return BoundaryAt(walk_.boundaries, min(i, walk_.segments));
+  }
+
+ private:
+  using Row = Vector<Item, kColumns>;
+
+  __device__ Total& Tail(int c) const { return shared_.tails[c][threadIdx.x]; }
+
+  __device__ void ClearLocals() {
+#pragma unroll
+    for (int c = 0; c < kColumns; ++c) locals_[c] = Acc::Start();
+  }
+
+  // Issues every load before the first use. row_of(i) is the row of the i-th item.
+  template <typename RowOf>
+  __device__ void LoadPacked(int count, Row (&rows)[kRowsInFlight], RowOf row_of) const {
+    using Bits = std::conditional_t<sizeof(Row) == 16, uint4, Unsigned<sizeof(Row)>>;
+    const Item* values = static_cast<const Item*>(walk_.values) + columns_.first;
+    const Item* addresses[kRowsInFlight];
+#pragma unroll
+    for (int i = 0; i < kRowsInFlight; ++i) {
+      addresses[i] = values + row_of(i) * walk_.width;
+    }
+#pragma unroll
+    for (int i = 0; i < kRowsInFlight; ++i) {
+      if (i < count) rows[i] = BitCast<Row>(__ldg(reinterpret_cast<const Bits*>(addresses[i])));
+    }
+  }
+
+  __device__ void LoadSpaced(int64_t item, int count, Row (&rows)[kRowsInFlight]) const {
+    const auto* values = static_cast<const Unsigned<sizeof(Item)>*>(walk_.values) + columns_.first;
+#pragma unroll
+    for (int i = 0; i < kRowsInFlight; ++i) {
+      if (i >= count) break;
+      const auto* row = values + (walk_.indices ? walk_.indices[item + i] : item + i) * walk_.width;
+#pragma unroll
+      for (int c = 0; c < kColumns; ++c) {
+        rows[i].elements[c] =
+            BitCast<Item>(__ldg(row + (columns_.Has(c) ? c * columns_.stride : 0)));
+      }
+    }
+  }
+
+  __device__ void AddRows(int64_t item, int count, int run) {
+    Row rows[kRowsInFlight] = {};  // Set, or they would hold registers all round the loop.
+    const auto gather = [&]<typename Index>(Index) {
+      const Index* indices = static_cast<const Index*>(walk_.indices.data()) + item;
+      LoadPacked(count, rows, [&](int i) { return i < count ? __ldg(indices + i) : 0; });
+    };
+    if (columns_.packed && !walk_.indices) {
+      LoadPacked(count, rows, [&](int i) { return item + i; });
+    } else if (columns_.packed && walk_.indices.bytes() == 4) {
+      gather(uint32_t{});
+    } else if (columns_.packed && walk_.indices.bytes() == 8) {
+      gather(int64_t{});
+    } else {
+      LoadSpaced(item, count, rows);
+    }
+    const auto* weights = static_cast<const typename Acc::Real*>(walk_.weights);
+#pragma unroll
+    for (int i = 0; i < kRowsInFlight; ++i) {
+      if (i >= count) continue;
+      const typename Acc::Real weight = Acc::kWeighted ? __ldg(weights + item + i) : 1;
+#pragma unroll
+      for (int c = 0; c < kColumns; ++c) {
+        locals_[c] = acc_.Add(locals_[c], rows[i].elements[c], run + i, weight);
+      }
+    }
+  }
+
+  __device__ void Spill(int64_t base) const {
+#pragma unroll
+    for (int c = 0; c < kColumns; ++c) Tail(c) = Acc::Join(Tail(c), acc_.Widen(locals_[c], base));
+  }
+
+  __device__ void FinishLocals(const Cell& cell, int64_t base) const {
+    uint64_t held[kOps.size()][kColumns];
+#pragma unroll
+    for (int c = 0; c < kColumns; ++c) {
+      FinishRun(acc_, locals_[c], base, VectorCell<kColumns>{cell, columns_, held, c});
+    }
+  }
+
+  __device__ void FinishTotals(Cell cell, bool is_head) const {
+#pragma unroll 1
+    for (int c = 0; c < kColumns && columns_.Has(c); ++c, cell.index += columns_.stride) {
+      if (is_head) {
+        shared_.heads[c][threadIdx.x] = Tail(c);
+      } else {
+        acc_.Finish(Tail(c), cell);
+      }
+      Tail(c) = acc_.Widen(Acc::Start(), 0);
+    }
+  }
+
+  const Acc& acc_;
+  const Walk& walk_;
+  const Columns<kColumns>& columns_;
+  Shared& shared_;
+  Local locals_[kColumns];
+};
+
+// For rows of many columns. Each group of threads takes one chunk, and a block joins its groups'
+// parts itself, so that only its own head and tail go to global memory.
+template <typename Acc>
+__global__ void __launch_bounds__(kWideThreads,
+                                  sizeof(typename Acc::Local) <= 4 ? kWideBlocksResident : 4)
+    WideKernel(const __grid_constant__ Acc acc, const __grid_constant__ Walk walk,
+               const Carries<typename Acc::Total> carries, const WideLayout layout) {
+  using Walker = RowWalker<Acc>;
+  using Total = typename Acc::Total;
+  __shared__ typename Walker::Shared shared;
+  const int block = blockIdx.x / layout.strips;
+  const int strip = blockIdx.x % layout.strips;
+  const int group = threadIdx.x / layout.group_threads;
+  const Columns<Walker::kColumns> columns(layout, walk.width, strip,
+                                          threadIdx.x % layout.group_threads);
+  const bool active = group < layout.groups && columns.Has(0);
+
+  const MergePath path(walk, carries.blocks * layout.groups);
+  Cut block_from;
+  Cut block_to;
+  path.FindTogether(block * layout.groups, (block + 1) * layout.groups, block_from, block_to);
+  if (carries.blocks > 1 && strip == 0 && threadIdx.x == 0) {
+    carries.WriteSeam(walk, path, block, layout.groups, block_from, block_to);
+  }
+  Walker walker(acc, walk, columns, shared);
+  Cut from;
+  if (active) {
+    const int chunk = block * layout.groups + group;
+    from = path.Find(chunk, block_from.segment, block_to.segment);
+    walker.Run(from, path.FirstStepOf(chunk + 1) - path.FirstStepOf(chunk));
+  }
+  __syncthreads();
+  if (!active) return;
+
+  // Adds the tails of earlier groups to `total`. Returns whether its segment began in this block.
+  const auto look_back = [&](int c, int thread, Total& total) {
+    for (; thread >= 0; thread -= layout.group_threads) {
+      total = Acc::Join(shared.tails[c][thread], total);
+      if (shared.closed[thread]) return true;
+    }
+    return block == 0;
+  };
+#pragma unroll 1
+  for (int c = 0; c < Walker::kColumns && columns.Has(c); ++c) {
+    const int64_t column = columns.first + c * columns.stride;
+    if (shared.closed[threadIdx.x]) {
+      Total total = shared.heads[c][threadIdx.x];
+      if (look_back(c, threadIdx.x - layout.group_threads, total)) {
+        Cell cell = walker.CellOf(from.segment, walker.Boundary(from.segment),
+                                  walker.Boundary(from.segment + 1));
+        cell.index += c * columns.stride;
+        acc.Finish(total, cell);
+      } else {
+        carries.Head(block, column) = total;
+      }
+    }
+    if (carries.blocks > 1 && group == layout.groups - 1) {
+      Total total = acc.Widen(Acc::Start(), 0);
+      look_back(c, threadIdx.x, total);
+      carries.Tail(block, column) = total;
+    }
+  }
+}
+
+}  // namespace segreduce::cuda
