@@ -1,0 +1,88 @@
+// The CUDA backend behind a C interface, for gpu.py to time beside PyTorch in one process.
+// Everything runs on the default stream of GPU 0, and any failure ends the process.
+
+#include <cstdlib>
+#include <iostream>
+
+#include "core/cuda/dispatch.h"
+#include "core/cuda/handles.h"
+#include "core/reduce/validate.h"
+
+namespace segreduce {
+namespace {
+
+struct BenchArray {
+  const char* dtype;  // Null for an operand that the job lacks.
+  const void* data;
+  int64_t rows;
+  int64_t width;
+};
+
+std::optional<ArrayView> ViewOf(const BenchArray& array) {
+  if (array.dtype == nullptr) return std::nullopt;
+  return ArrayView(
+      {ParseDType(array.dtype).value(), array.rows, array.width, array.width > 1 ? 2 : 1},
+      array.data);
+}
+
+void Require(const absl::Status& status) {
+  if (status.ok()) return;
+  std::cerr << status << '\n';
+  std::abort();
+}
+
+template <typename T>
+T Require(absl::StatusOr<T> outcome) {
+  Require(outcome.status());
+  return *std::move(outcome);
+}
+
+class Bench final : public Inspector {
+ public:
+  absl::StatusOr<Survey> Inspect(const Probe& probe) override {
+    return cuda::Inspect(probe, pinned_.get(), queue);
+  }
+  absl::Status Download(void* to, const void* from, int64_t bytes) override {
+    return cuda::ToStatus(cudaMemcpy(to, from, bytes, cudaMemcpyDefault), "downloading");
+  }
+
+  cuda::Queue queue = Require(cuda::MakeQueue(GpuIndex(0), nullptr));
+  std::optional<CheckedJob> job;
+
+ private:
+  cuda::PinnedOwner pinned_ = Require(cuda::NewPinned(cuda::kSurveyBytes));
+};
+
+Bench& Current() {
+  static auto& bench = *new Bench;
+  return bench;
+}
+
+}  // namespace
+
+extern "C" {
+
+// Checks a job, and keeps it for the calls below. `arrays` are the values, the segments' two arrays
+// and the indices. Returns the bytes of scratch that it needs.
+int64_t Prepare(const BenchArray* arrays, int64_t form, int64_t fixed_length, const char** ops) {
+  Job job{*ViewOf(arrays[0]),
+          {static_cast<SegmentForm>(form), ViewOf(arrays[1]), ViewOf(arrays[2]), fixed_length}};
+  if (const auto indices = ViewOf(arrays[3])) job.indices.emplace(*indices);
+  for (; *ops != nullptr; ++ops) job.operations.push_back({ParseOp(*ops).value()});
+  Current().job = Require(CheckJob(job, Current()));
+  return cuda::ScratchBytes(job, Current().job->shape());
+}
+
+void Tune(const cuda::Tuning* tuning) { Current().queue.tuning = *tuning; }
+
+void CheckSegmentsAgain() { Require(CheckSegments(Current().job->job(), Current())); }
+
+// Includes the check of the indices, if there are any.
+void Reduce(void* const* results, void* scratch) {
+  const Job& job = Current().job->job();
+  if (job.indices) Require(CheckIndices(job.indices->array, job.values.spec.rows, Current()));
+  Require(cuda::Reduce(*Current().job, {results, job.operations.size()}, scratch, Current().queue));
+}
+
+}  // extern "C"
+}  // namespace segreduce

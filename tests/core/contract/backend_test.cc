@@ -1,0 +1,61 @@
+#include "tests/core/contract/backend_test.h"
+
+#include "core/cpu/cpu_backend.h"
+#include "core/cuda/cuda_backend.h"
+#include "core/reduce/error.h"
+
+namespace segreduce::testing {
+
+void BackendTest::SetUp() {
+  if (GetParam() == "cpu") {
+    device_ = std::move(OpenCpuDevices({}).front());
+  } else {
+    auto inventory = OpenCudaDevices({});
+    if (!inventory.ok()) GTEST_SKIP() << inventory.status().message();
+    device_ = std::move(inventory->devices.front());
+  }
+  stream_ = device_->NewStream(/*urgent=*/false).value();
+}
+
+void BackendTest::TearDown() {
+  if (stream_) {
+    EXPECT_EQ(stream_->Wait(), absl::OkStatus());
+  }
+}
+
+std::byte* BackendTest::Allocate(int64_t bytes) {
+  return memory_.emplace_back(device_->Allocate(bytes).value()).get();
+}
+
+ArrayView BackendTest::Upload(const Numbers& array, int shift) {
+  const int64_t lead = shift * SizeOf(array.spec.dtype);
+  std::byte* data = Allocate(lead + array.spec.bytes()) + lead;
+  EXPECT_EQ(stream_->Upload(data, array.bytes.data(), array.spec.bytes()), absl::OkStatus());
+  return {array.spec, data};
+}
+
+absl::StatusOr<std::vector<Numbers>> BackendTest::Reduce(const Job& job) {
+  SEGREDUCE_ASSIGN_OR_RETURN(const CheckedJob checked, CheckJob(job, *stream_));
+  std::vector<Numbers> results(checked.shape().results.begin(), checked.shape().results.end());
+  std::vector<void*> addresses;
+  for (Numbers& result : results) {
+    // Garbage, so that a result that is never written cannot pass.
+    std::ranges::fill(result.bytes, std::byte{0x5a});
+    addresses.push_back(const_cast<void*>(Upload(result).data));
+  }
+  void* scratch = Allocate(device_->ScratchBytes(job, checked.shape()));
+  SEGREDUCE_RETURN_IF_ERROR(stream_->Reduce(checked, addresses, scratch));
+  for (size_t i = 0; i < results.size(); ++i) {
+    SEGREDUCE_RETURN_IF_ERROR(
+        stream_->Download(results[i].bytes.data(), addresses[i], results[i].spec.bytes()));
+  }
+  return results;
+}
+
+absl::StatusOr<std::vector<Numbers>> BackendTest::Run(const Case& job, int shift) {
+  SEGREDUCE_RETURN_IF_ERROR(stream_->Wait());
+  memory_.clear();
+  return Reduce(MapOperands(job, [&](const Numbers& array) { return Upload(array, shift); }));
+}
+
+}  // namespace segreduce::testing

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/device/device.h"
+#include "tests/core/contract/numbers.h"
+
+namespace segreduce::testing {
+
+// A test that runs once on "cpu" and once on "cuda", which is skipped where there is no GPU.
+class BackendTest : public ::testing::TestWithParam<std::string> {
+ protected:
+  void SetUp() override;
+  void TearDown() override;
+
+  // Each array has an allocation of its own that ends where it does, so that a sanitizer sees any
+  // overrun. They last until the next Run, or the test's end.
+  std::byte* Allocate(int64_t bytes);
+  // `shift` elements in, to break the alignment.
+  ArrayView Upload(const Numbers& array, int shift = 0);
+
+  // Checks and reduces a job that is on the device.
+  absl::StatusOr<std::vector<Numbers>> Reduce(const Job& job);
+  absl::StatusOr<std::vector<Numbers>> Run(const Case& job, int shift = 0);
+
+  std::unique_ptr<Device> device_;
+  std::unique_ptr<Stream> stream_;
+
+ private:
+  std::vector<DeviceMemory> memory_;
+};
+
+}  // namespace segreduce::testing
+
+#define SEGREDUCE_ON_BOTH_BACKENDS(suite)                             \
+  INSTANTIATE_TEST_SUITE_P(, suite, ::testing::Values("cpu", "cuda"), \
+                           [](const auto& test) { return test.param; })

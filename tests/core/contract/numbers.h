@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "core/reduce/job.h"
+
+namespace segreduce::testing {
+
+// Holds every value of every element type exactly.
+using Number = long double;
+
+// An array that owns its elements.
+struct Numbers {
+  Numbers(const ArraySpec& spec) : spec(spec), bytes(spec.bytes()) {}
+  // A width of 0 makes it one-dimensional. Floating types round.
+  Numbers(DType dtype, const std::vector<Number>& elements, int64_t width = 0);
+
+  Number operator[](int64_t i) const;
+  std::vector<Number> elements() const;
+  ArrayView view() const { return {spec, bytes.data()}; }
+  bool operator==(const Numbers&) const = default;
+
+  ArraySpec spec;
+  std::vector<std::byte> bytes;
+};
+
+using Case = BasicJob<Numbers>;
+using CaseSegments = BasicSegments<Numbers>;
+
+inline Numbers I32(const std::vector<Number>& elements) { return {DType::kI32, elements}; }
+inline Numbers F32(const std::vector<Number>& elements) { return {DType::kF32, elements}; }
+
+}  // namespace segreduce::testing

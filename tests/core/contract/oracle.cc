@@ -1,0 +1,158 @@
+#include "tests/core/contract/oracle.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+#include <limits>
+
+namespace segreduce::testing {
+namespace {
+
+constexpr Number kNaN = std::numeric_limits<Number>::quiet_NaN();
+constexpr Number kInf = std::numeric_limits<Number>::infinity();
+
+struct Item {
+  Number value;
+  Number weight;
+  int64_t position;
+};
+
+struct Expected {
+  Number value;
+  Number tolerance = 0;
+};
+
+std::vector<std::pair<int64_t, int64_t>> ExtentsOf(const Case& job) {
+  const auto& [form, array, ends, fixed_length] = job.segments;
+  std::vector<std::pair<int64_t, int64_t>> extents;
+  if (form == SegmentForm::kFixedLength) {
+    const int64_t items = (job.indices ? job.indices->array : job.values).spec.rows;
+    for (int64_t at = 0; at < items; at += fixed_length)
+      extents.emplace_back(at, at + fixed_length);
+    return extents;
+  }
+  Number at = 0;
+  for (int64_t i = 0; i < array->spec.rows; at += (*array)[i++]) {
+    if (form == SegmentForm::kOffsets && i > 0) extents.emplace_back((*array)[i - 1], (*array)[i]);
+    if (form == SegmentForm::kRanges) extents.emplace_back((*array)[i], (*ends)[i]);
+    if (form == SegmentForm::kLengths) extents.emplace_back(at, at + (*array)[i]);
+  }
+  return extents;
+}
+
+DType TypeOf(Op op, DType values) {
+  if (op == Op::kMin || op == Op::kMax) return values;
+  if (op == Op::kArgMin || op == Op::kArgMax || op == Op::kCount) return DType::kI64;
+  if (!IsInteger(values)) return values == DType::kF64 ? values : DType::kF32;
+  if (op != Op::kSum && op != Op::kProd) return DType::kF64;
+  return IsSignedInteger(values) ? DType::kI64 : DType::kU64;
+}
+
+Number Empty(const Operation& operation, DType result) {
+  const Op op = operation.op;
+  if (op == Op::kCount) return 0;
+  if (op == Op::kArgMin || op == Op::kArgMax) return -1;
+  if (operation.fill) {
+    return Numbers(result,
+                   {std::visit([](auto fill) -> Number { return fill; }, *operation.fill)})[0];
+  }
+  if (op != Op::kMin && op != Op::kMax) return op == Op::kSum ? 0 : op == Op::kProd ? 1 : kNaN;
+  if (!IsInteger(result)) return op == Op::kMin ? kInf : -kInf;
+  const Number span = std::ldexp(Number{1}, 8 * SizeOf(result));
+  const Number lowest = IsSignedInteger(result) ? -span / 2 : 0;
+  return op == Op::kMin ? lowest + (span - 1) : lowest;
+}
+
+Number Wrapped(const std::vector<Item>& items, bool multiply, DType result) {
+  uint64_t total = multiply ? 1 : 0;
+  for (const Item& item : items) {
+    const uint64_t bits = item.value < 0 ? static_cast<uint64_t>(static_cast<int64_t>(item.value))
+                                         : static_cast<uint64_t>(item.value);
+    total = multiply ? total * bits : total + bits;
+  }
+  return result == DType::kI64 ? Number(static_cast<int64_t>(total)) : Number(total);
+}
+
+const Item& Best(const std::vector<Item>& items, bool largest) {
+  const Item* best = &items.front();
+  for (const Item& item : items) {
+    if (std::isnan(item.value)) return item;
+    if (largest ? item.value > best->value : item.value < best->value) best = &item;
+  }
+  return *best;
+}
+
+Expected Reduce(const Operation& operation, const std::vector<Item>& items, DType result) {
+  const Op op = operation.op;
+  if (items.empty()) return {Empty(operation, result)};
+  if (op == Op::kCount) return {Number(items.size())};
+  if (op == Op::kMin || op == Op::kMax) return {Best(items, op == Op::kMax).value};
+  if (op == Op::kArgMin || op == Op::kArgMax)
+    return {Number(Best(items, op == Op::kArgMax).position)};
+  if (IsInteger(result)) return {Wrapped(items, op == Op::kProd, result)};
+
+  const Number error = result == DType::kF32 ? 1e-5 : 1e-13;
+  Number sum = 0, magnitude = 0, weight = 0, product = 1;
+  for (const Item& item : items) {
+    sum += item.weight * item.value;
+    magnitude += std::abs(item.weight * item.value);
+    weight += item.weight;
+    if (op == Op::kProd) product *= item.value;
+  }
+  if (op == Op::kSum) return {sum, error * magnitude};
+  if (op == Op::kProd) return {product, error * std::abs(product)};
+  if (op == Op::kMean) {
+    return weight == 0 ? Expected{Empty(operation, result)}
+                       : Expected{sum / weight, error * magnitude / std::abs(weight)};
+  }
+  // Integers pass through f64. Distances from the first item keep the digits that matter.
+  const auto distance = [&](const Item& item) {
+    return Number(double(item.value)) - Number(double(items[0].value));
+  };
+  Number mean = 0, squares = 0;
+  for (const Item& item : items) mean += distance(item) / weight;
+  for (const Item& item : items) squares += (distance(item) - mean) * (distance(item) - mean);
+  if (weight <= Number(operation.ddof)) return {kNaN};
+  const Number variance = squares / (weight - Number(operation.ddof));
+  const Number spread = op == Op::kVar ? variance : std::sqrt(variance);
+  return {spread, 10 * error * spread};
+}
+
+bool Matches(Number got, const Expected& expected) {
+  if (std::isnan(expected.value)) return std::isnan(got);
+  return got == expected.value ||
+         (std::isfinite(expected.value) && std::abs(got - expected.value) <= expected.tolerance);
+}
+
+}  // namespace
+
+std::string FirstMistake(const Case& job, const std::vector<Numbers>& results) {
+  const auto extents = ExtentsOf(job);
+  const ArraySpec& values = job.values.spec;
+  std::vector<Item> items;
+  for (size_t o = 0; o < job.operations.size(); ++o) {
+    const Operation& operation = job.operations[o];
+    const ArraySpec spec{TypeOf(operation.op, values.dtype), std::ssize(extents), values.width,
+                         values.rank};
+    if (results.at(o).spec != spec) return fmt::format("result {} has the wrong type or shape", o);
+    for (int64_t cell = 0; cell < spec.elements(); ++cell) {
+      const auto [begin, end] = extents[cell / spec.width];
+      items.clear();
+      for (int64_t k = begin; k < end; ++k) {
+        const int64_t row = job.indices ? static_cast<int64_t>(job.indices->array[k]) : k;
+        const Number value = job.values[row * spec.width + cell % spec.width];
+        if (operation.skip_nan && std::isnan(value)) continue;
+        items.push_back({value, job.weights ? (*job.weights)[k] : 1, k - begin});
+      }
+      const Expected expected = Reduce(operation, items, spec.dtype);
+      if (!Matches(results[o][cell], expected)) {
+        return fmt::format("{} of segment {} [{}, {}), column {}, is {}, not {}",
+                           NameOf(operation.op), cell / spec.width, begin, end, cell % spec.width,
+                           results[o][cell], expected.value);
+      }
+    }
+  }
+  return "";
+}
+
+}  // namespace segreduce::testing

@@ -1,0 +1,61 @@
+#include "core/reduce/error.h"
+#include "tests/core/contract/backend_test.h"
+
+namespace segreduce::testing {
+namespace {
+
+class Streams : public BackendTest {
+ protected:
+  static std::vector<uint8_t> Pattern(int64_t bytes) {
+    std::vector<uint8_t> pattern(bytes);
+    for (int64_t i = 0; i < bytes; ++i) pattern[i] = i % 251;
+    return pattern;
+  }
+
+  std::vector<uint8_t> Read(const void* data, int64_t bytes) {
+    std::vector<uint8_t> host(bytes, 0xff);
+    EXPECT_EQ(stream_->Download(host.data(), data, bytes), absl::OkStatus());
+    return host;
+  }
+};
+SEGREDUCE_ON_BOTH_BACKENDS(Streams);
+
+TEST_P(Streams, BytesComeBackWhateverTheSize) {
+  for (const int64_t bytes : {0, 1, (1 << 20) - 1, 1 << 20, (1 << 20) + 1, 5'000'003}) {
+    const std::vector<uint8_t> sent = Pattern(bytes);
+    std::byte* first = Allocate(bytes);
+    std::byte* second = Allocate(bytes);
+    ASSERT_EQ(stream_->Upload(first, sent.data(), bytes), absl::OkStatus());
+    ASSERT_EQ(stream_->CopyFrom(second, device_->info().index, first, bytes), absl::OkStatus());
+    ASSERT_EQ(stream_->Zero(first, bytes), absl::OkStatus());
+    EXPECT_TRUE(Read(second, bytes) == sent) << bytes;
+    EXPECT_TRUE(Read(first, bytes) == std::vector<uint8_t>(bytes)) << bytes;
+  }
+}
+
+TEST_P(Streams, RowsLandWhereTheyAreSent) {
+  for (const int64_t row_bytes : {3, 64, 700'000}) {
+    const int64_t rows = 3'000'000 / (row_bytes + 8);
+    const std::vector<uint8_t> sent = Pattern(rows * row_bytes);
+    std::vector<uint8_t> expected(sent.size());
+    std::vector<RowMove> moves;
+    for (int64_t row = 1; row < rows; ++row) {
+      moves.push_back({row, rows - 1 - row});
+      std::copy_n(&sent[row * row_bytes], row_bytes, &expected[(rows - 1 - row) * row_bytes]);
+    }
+    std::byte* data = Allocate(rows * row_bytes);
+    ASSERT_EQ(stream_->Zero(data, rows * row_bytes), absl::OkStatus());
+    ASSERT_EQ(stream_->UploadRows(data, sent.data(), row_bytes, moves), absl::OkStatus());
+    EXPECT_TRUE(Read(data, rows * row_bytes) == expected) << row_bytes;
+  }
+}
+
+TEST_P(Streams, AFailedAllocationFailsOnlyItself) {
+  EXPECT_EQ(ReasonOf(device_->Allocate(int64_t{1} << 50).status()), "DEVICE_MEMORY_FULL");
+  const auto results = Run({F32({1, 2}), CaseSegments::Lengths(I32({2})), {{Op::kSum}}});
+  ASSERT_EQ(results.status(), absl::OkStatus());
+  EXPECT_EQ(results->front()[0], 3);
+}
+
+}  // namespace
+}  // namespace segreduce::testing

@@ -1,0 +1,92 @@
+#include <gmock/gmock.h>
+
+#include <cmath>
+
+#include "core/device/gpu_index.h"
+#include "core/reduce/error.h"
+#include "core/reduce/pass.h"
+#include "core/reduce/shape.h"
+#include "core/reduce/validate.h"
+
+namespace segreduce {
+namespace {
+
+using S = BasicSegments<ArrayView>;
+
+static_assert(!std::is_convertible_v<int, GpuIndex> && !std::is_convertible_v<GpuIndex, int>);
+static_assert(!std::is_default_constructible_v<SegmentFacts>);
+static_assert(!std::is_constructible_v<CheckedJob, Job, JobShape, SegmentFacts>);
+static_assert(kDTypeOf<long long> == DType::kI64 && kDTypeOf<Float16> == DType::kF16);
+
+TEST(Halves, EveryValueSurvivesARoundTrip) {
+  for (int pattern = 0; pattern < 1 << 16; ++pattern) {
+    const auto bits = static_cast<uint16_t>(pattern);
+    const float half = ToFloat(Float16{bits});
+    const float brain = ToFloat(BFloat16{bits});
+    ASSERT_TRUE(std::isnan(half) ? (bits & 0x7fff) > 0x7c00 : ToFloat16(half).bits == bits) << bits;
+    ASSERT_TRUE(std::isnan(brain) || ToBFloat16(brain).bits == bits) << bits;
+  }
+}
+
+TEST(Halves, RoundToTheNearestAndThenToEven) {
+  EXPECT_EQ(ToFloat(Float16{0x7bff}), 65504);
+  EXPECT_EQ(ToFloat(ToFloat16(2051)), 2052);
+  EXPECT_EQ(ToFloat(ToFloat16(2049.000001)), 2050);
+  EXPECT_EQ(ToFloat(ToFloat16(65520)), INFINITY);
+  EXPECT_EQ(ToFloat(ToBFloat16(-1e300)), -INFINITY);
+  EXPECT_EQ(ToFloat(ToFloat16(0x1p-25)), 0);
+}
+
+TEST(Fill, AnIntegerResultHoldsItExactlyOrNotAtAll) {
+  EXPECT_EQ(EmptyResultBits({Op::kMin, -128.0}, DType::kI8), 0x80);
+  EXPECT_EQ(EmptyResultBits({Op::kSum, UINT64_MAX}, DType::kU8), UINT64_MAX);
+  for (const Scalar fill : {Scalar(0x1p63), Scalar(NAN), Scalar(INFINITY), Scalar(UINT64_MAX)}) {
+    EXPECT_EQ(EmptyResultBits({Op::kSum, fill}, DType::kI8), std::nullopt);
+  }
+}
+
+TEST(Shapes, ThoseThatOverflowOrHaveNoWidthAreRefused) {
+  for (const std::vector<int64_t>& shape : std::vector<std::vector<int64_t>>{
+           {}, {1, 1, 1}, {-1}, {3, 0}, {INT64_MAX}, {1L << 32, 1L << 32}, {0, INT64_MAX}}) {
+    EXPECT_EQ(ReasonOf(MakeArraySpec(DType::kF32, shape, "values").status()), "SHAPE_MISMATCH");
+  }
+  const std::vector<float> five(5);
+  EXPECT_EQ(ReasonOf(ShapeOf({Rows(five, 2), S::FixedLength(1), {{Op::kSum}}}).status()),
+            "SHAPE_MISMATCH");
+  const ArrayView no_rows({DType::kU8, 0, 1L << 55, 2}, nullptr);
+  EXPECT_EQ(ReasonOf(ShapeOf({no_rows, S::Offsets(std::vector{0, 0}), {{Op::kSum}}}).status()),
+            "LIMIT_EXCEEDED");
+}
+
+TEST(Facts, ProveOnlyJobsWithEnoughItemsAndRows) {
+  const std::vector<float> values(4);
+  const std::vector<int> positions = {0, 3};
+  Job job{values, S::Offsets(positions), {{Op::kSum}}};
+  const SegmentFacts segments = CheckSegments(job, HostInspector()).value();
+  const IndexFacts indices = CheckIndices(positions, 4, HostInspector()).value();
+  job.values.spec.rows = 3;
+  EXPECT_TRUE(Certify(job, segments, std::nullopt).ok());
+  job.values.spec.rows = 2;
+  EXPECT_FALSE(Certify(job, segments, std::nullopt).ok());
+
+  job.indices.emplace(positions);
+  for (const int rows : {3, 4}) {
+    job.values.spec.rows = rows;
+    EXPECT_EQ(indices.Prove(job), rows == 4);
+  }
+}
+
+TEST(Passes, OperationsShareAReadWhereTheyCan) {
+  const auto passes = [](std::vector<Operation> operations) {
+    const std::vector<float> values(1);
+    std::vector<void*> results(operations.size(), &operations);
+    return PlanPasses({values, S::FixedLength(1), operations}, results).size();
+  };
+  EXPECT_EQ(passes({{Op::kCount}, {Op::kMin}, {Op::kMean}, {Op::kMax}, {Op::kSum}}), 1);
+  EXPECT_EQ(passes({{Op::kVar}, {Op::kStd}}), 1);
+  EXPECT_EQ(passes({{Op::kVar}, {.op = Op::kStd, .ddof = 1}}), 2);
+  EXPECT_EQ(passes({{Op::kSum}, {Op::kSum, 1.0}}), 2);
+}
+
+}  // namespace
+}  // namespace segreduce
