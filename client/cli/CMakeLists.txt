@@ -5,7 +5,7 @@ find_library(SEGREDUCE_ZIP_LIBRARY zip REQUIRED)
 find_path(SEGREDUCE_ZIP_INCLUDE_DIR zip.h REQUIRED)
 
 segreduce_program(segreduce
-  SOURCES bench.cc commands.cc inputs.cc main.cc output_file.cc print.cc reduce.cc
+  SOURCES bench.cc commands.cc inputs.cc interrupt.cc main.cc output_file.cc print.cc reduce.cc
   LINK segreduce_client segreduce_files segreduce_proto absl::strings CLI11::CLI11 fmt::fmt
     nlohmann_json::nlohmann_json ${SEGREDUCE_ZIP_LIBRARY})
 target_include_directories(segreduce SYSTEM PRIVATE ${SEGREDUCE_ZIP_INCLUDE_DIR})

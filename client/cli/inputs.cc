@@ -8,6 +8,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
+#include "client/cli/interrupt.h"
 #include "core/files/npy.h"
 
 namespace segreduce::cli {
@@ -122,8 +123,10 @@ client::Input InputLoader::FromList(const std::vector<Scalar>& numbers,
 absl::StatusOr<client::Input> InputLoader::FromFile(const std::string& path) {
   SEGREDUCE_ASSIGN_OR_RETURN(const std::shared_ptr<ArrayReader> reader, OpenNpy(path));
   if (reader->spec().bytes() > kLargestFileInMemoryBytes) {
-    return client::ArraySource{reader->spec(),
-                               [reader](std::span<std::byte> to) { return reader->Read(to); }};
+    return client::ArraySource{reader->spec(), [reader](std::span<std::byte> to) {
+                                 SEGREDUCE_RETURN_IF_ERROR(CheckInterrupt());
+                                 return reader->Read(to);
+                               }};
   }
   SEGREDUCE_ASSIGN_OR_RETURN(arrays_.emplace_back(), ReadAll(*reader));
   return ArrayView(reader->spec(), arrays_.back().data());

@@ -6,6 +6,7 @@
 #include <fstream>
 
 #include "client/cli/commands.h"
+#include "client/cli/interrupt.h"
 #include "proto/status.h"
 
 namespace segreduce::cli {
@@ -185,6 +186,7 @@ int Main(int argc, char** argv) {
   } catch (const std::exception& error) {  // Memory, threads or the output's disk ran out.
     status = absl::ResourceExhaustedError(error.what());
   }
+  RaiseInterrupt();
   if (status.ok()) return 0;
   fmt::print(stderr, "segreduce: {}: {}\n", Printable(ReasonOf(status)),
              Printable(std::string(status.message()), 4 * kMaxErrorMessageBytes));

@@ -7,6 +7,8 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "client/cli/interrupt.h"
+
 namespace segreduce::cli {
 namespace {
 
@@ -23,6 +25,7 @@ OutputFile::~OutputFile() {
 }
 
 absl::StatusOr<client::ArraySink> OutputFile::Add(const std::string& name, const ArraySpec& spec) {
+  SEGREDUCE_RETURN_IF_ERROR(CheckInterrupt());
   if (is_archive() && staging_.empty()) {
     std::string pattern = path_.parent_path() / ".segreduce-XXXXXX";
     if (mkdtemp(pattern.data()) == nullptr) return CannotWrite(path_, std::strerror(errno));
@@ -32,7 +35,10 @@ absl::StatusOr<client::ArraySink> OutputFile::Add(const std::string& name, const
   SEGREDUCE_ASSIGN_OR_RETURN(auto writer,
                              CreateNpy(is_archive() ? staging_ / members_.back() : path_, spec));
   NpyWriter* added = writers_.emplace_back(std::move(writer)).get();
-  return [added](std::span<const std::byte> next) { return added->Append(next); };
+  return [added](std::span<const std::byte> next) {
+    SEGREDUCE_RETURN_IF_ERROR(CheckInterrupt());
+    return added->Append(next);
+  };
 }
 
 absl::Status OutputFile::Finish() {

@@ -10,12 +10,13 @@ class Cli:
 
     def __init__(self, address, folder, **variables):
         self.folder = folder
+        self.prefix = []
         self.env = {k: v for k, v in os.environ.items() if not k.startswith("SEGREDUCE_")}
         self.env |= {"SEGREDUCE_SERVER": address, **variables}
 
     def command(self, words):
         """The first word may hold several, with spaces between them."""
-        return [BIN / "segreduce", *words[0].split(), *map(str, words[1:])]
+        return [*self.prefix, BIN / "segreduce", *words[0].split(), *map(str, words[1:])]
 
     def run(self, *words, **options):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}

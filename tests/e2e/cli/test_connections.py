@@ -1,4 +1,9 @@
 import json
+import os
+import signal
+import subprocess
+import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -47,6 +52,64 @@ def test_transfers_resume_when_connections_break(cli, daemon, shape):
             cli.text(command, "--server", relay.address)
             assert relay.cuts == 0
     np.testing.assert_array_equal(np.load("out.npy"), values)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "upload in.npy",
+        "reduce --values in.npy --fixed-length 1 --op sum",
+        "download @big -o out.npz",
+    ],
+)
+def test_an_interrupted_transfer_leaves_nothing_behind(cli, start_daemon, command):
+    daemon = start_daemon()
+    np.save("in.npy", np.zeros(40 << 20, "u1"))
+    cli.text("upload in.npy --name big --server", daemon.address)
+    once = threading.Lock()
+
+    def interrupt_at_the_first_data(data):
+        if bytes(1000) in data and once.acquire(blocking=False):
+            process.send_signal(signal.SIGTERM)
+        return data
+
+    with Relay([daemon.port], edit=interrupt_at_the_first_data) as relay:
+        words = (command, "--connections", 2, "--server", relay.address)
+        process = subprocess.Popen(cli.command(words), env=cli.env)
+        assert process.wait() == -signal.SIGTERM
+    assert os.listdir() == ["in.npy"]
+    wait_until(lambda: daemon.metric("segreduce_device_used_bytes") < 41 << 20)
+
+
+def test_a_name_with_several_records_reaches_each_daemon(cli, start_daemon):
+    first = start_daemon()
+    others = [start_daemon("--listen", f"127.0.0.{last}:{first.port}") for last in (2, 3)]
+    Path("hosts").write_text("".join(f"127.0.0.{last} pods.test\n" for last in (1, 2, 3)))
+    Path("host.conf").write_text("multi on\n")
+    Path("nsswitch.conf").write_text("hosts: files\n")
+    # These files stand in for the system's in the program's own mount namespace.
+    mounts = [f"mount --bind {name} /etc/{name}" for name in os.listdir()]
+    script = " && ".join([*mounts, 'exec "$@"'])
+    cli.prefix = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh"]
+    if cli.run("--version").returncode != 0:
+        pytest.skip("needs a private mount namespace")
+
+    server = f"--server pods.test:{first.port}"
+    daemons = [first, *others]
+    assert {device["server"] for device in cli.json("devices " + server)} == {
+        daemon.address for daemon in daemons
+    }
+    assert cli.json(f"bench --duration 1 {server}")["failed"] == 0
+    for daemon in daemons:
+        assert daemon.metric("segreduce_calls_total", method="Reduce", code="OK") > 0
+    home = cli.json(f"upload 1,2 --name pair {server}")["server"]
+    assert cli.values(f"reduce --values @pair --lengths 2 --op sum {server}") == [3]
+
+    killer = threading.Timer(0.5, next(d for d in daemons if d.address == home).kill)
+    killer.start()
+    assert cli.json(f"bench --duration 1 --retry {server}")["failed"] == 0
+    killer.join()
+    assert "BUFFER_NOT_FOUND" in cli.error(f"download @pair {server}")
 
 
 def test_a_call_is_retried_when_its_connection_breaks(cli, daemon):
