@@ -38,17 +38,20 @@ install_from_conda_forge() {
   done
 }
 
+download_prometheus() {
+  # Some releases give promtool a package of its own.
+  apt-cache pkgnames promtool | xargs apt-get -qq -o APT::Sandbox::User=root download prometheus
+}
+
 # Unpacked, not installed: the package would start a server that listens on every interface.
 unpack_prometheus() {
   if command -v prometheus >/dev/null && command -v promtool >/dev/null; then return; fi
   is_supported_system || return 0
   step "Unpacking Prometheus in .tools"
-  apt_update
   mkdir -p .tools/prometheus
   (
     cd .tools/prometheus
-    # Some releases give promtool a package of its own.
-    apt-cache pkgnames promtool | xargs apt-get -qq -o APT::Sandbox::User=root download prometheus
+    download_prometheus 2>/dev/null || { apt_update && download_prometheus; }
     for archive in *.deb; do dpkg-deb --extract "$archive" .; done
     rm -- *.deb
   )

@@ -17,7 +17,7 @@ until [[ -n $address ]] && "$bin/segreduce" --server "$address" health >/dev/nul
     die "the daemon did not start"
   fi
   sleep 0.1
-  address=$(sed -n 's/.*listening.* address=\(127\.0\.0\.1:[0-9]*\).*/\1/p' "$log" | head -n 1)
+  address=$(sed -n 's/.* serving address=\(127\.0\.0\.1:[0-9]*\).*/\1/p' "$log")
 done
 cat "$log"
 

@@ -32,7 +32,7 @@ groups:
         # Leaves out the callers' own mistakes, and overload, which has its own alert.
         expr: |
           sum by (job, instance) (rate(segreduce_calls_total{
-            code=~"INTERNAL|UNKNOWN|UNAVAILABLE", reason!~"OVERLOADED|DRAINING"}[5m]))
+            code=~"INTERNAL|UNAVAILABLE", reason!~"OVERLOADED|DRAINING|STALLED"}[5m]))
             / sum by (job, instance) (rate(segreduce_calls_total[5m])) > 0.01
         for: 5m
         labels: {severity: critical}

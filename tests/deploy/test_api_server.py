@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 
 from tests.deploy.chart import VARIANTS, helm, only, pod_of, program, render
-from tests.python.support import wait_until
+from tests.e2e.daemon import wait_until
 
 PATHS = {
     "Deployment": "deployments",
@@ -116,7 +116,7 @@ def api(tmp_path_factory):
     ]
     log = folder / "apiserver.log"
     with running(etcd_command, folder / "etcd.log"), running(api_command, log) as process:
-        wait_until(lambda: process.poll() is not None or server.is_ready(), seconds=300)
+        wait_until(lambda: process.poll() is not None or server.is_ready(), "the API server")
         assert process.poll() is None, log.read_text()
         yield server
 

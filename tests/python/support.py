@@ -1,7 +1,6 @@
 """What the Python client's tests share."""
 
 import re
-import time
 from contextlib import contextmanager
 
 import pytest
@@ -9,7 +8,7 @@ import pytest
 import segreduce
 
 # Small enough that arrays of a few hundred kilobytes take the paths of huge ones.
-SMALL_MESSAGE_BYTES = 64 << 10
+SMALL_MESSAGES = ("--max-message-bytes", "64KiB")
 
 
 @contextmanager
@@ -17,10 +16,3 @@ def refused(reason, words=""):
     with pytest.raises(segreduce.Error, match=re.escape(words) or None) as caught:
         yield caught
     assert caught.value.reason == reason
-
-
-def wait_until(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, f"waited {seconds} s in vain"
-        time.sleep(0.02)

@@ -82,11 +82,12 @@ class Buffers:
             found = (await daemon.call("GetBuffer", request, deadline)).buffer
             return Handle.from_wire(found, daemon.address, by_name=True)
 
-        if server is None:
-            daemons = await self._router.home_first()
-        else:
-            daemons = [await self._router.directory.find(server)]
-        return (await self._router.survey(daemons, ask))[0]
+        if server is not None:
+            return (await self._router.retry([await self._router.directory.find(server)], ask))[1]
+        found, *_ = await self._router.survey(await self._router.home_first(), ask)
+        if not found.preloaded:
+            await self._router.suggest_home(found.server)
+        return found
 
     async def list_all(self) -> list[Handle]:
         async def ask(daemon: Daemon, deadline: float) -> list[Handle]:

@@ -84,6 +84,8 @@ def _data_and_nulls(source: Any, field: str) -> tuple[Array, Array | None]:
         return _from_arrow(arrow, field)
     if _is(source, "pandas", "DataFrame") and source.shape[1] > 0:
         columns = [_data_and_nulls(column, field) for _, column in source.items()]
+        for name, (data, _) in zip(source.columns, columns, strict=True):
+            _from_numpy(data, f"{field}[{name!r}]")  # Refuses a column that is not numbers.
         masks = [np.zeros(d.shape, bool) if nulls is None else nulls for d, nulls in columns]
         return np.stack([data for data, _ in columns], axis=1), np.stack(masks, axis=1)
     if _is(source, "pandas", "Series", "Index") or _is(
@@ -148,6 +150,8 @@ def _from_numpy(data: Array, field: str) -> HostArray:
     if data.ndim == 0:
         found = type(data.item()).__name__
         raise invalid("SHAPE_MISMATCH", f"{field} must be an array, not a single {found}")
+    if 0 in data.shape[1:]:
+        raise invalid("SHAPE_MISMATCH", f"{field} has the shape {data.shape}, so its width is 0")
     dtype = data.dtype
     if dtype.name == "bfloat16":  # From ml_dtypes, which JAX and TensorFlow use.
         return HostArray(data.view(np.uint16), "bf16")

@@ -60,6 +60,10 @@ class Router:
         daemons = await self._rotated(self._first_turn)
         return sorted(daemons, key=lambda daemon: daemon is not self._home)
 
+    async def suggest_home(self, server: str) -> None:
+        """A client with no uploads yet puts them beside a buffer that it has looked up."""
+        self._home = self._home or await self.directory.find(server)
+
     async def holder(self, buffers: Iterable[Handle]) -> Daemon | None:
         """The daemon that has all the buffers, or None if any will do."""
         by_server = {buffer.server: buffer for buffer in buffers if not buffer.preloaded}
