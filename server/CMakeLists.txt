@@ -11,10 +11,17 @@ segreduce_library(handlers
   PUBLIC segreduce_pool segreduce_proto
   PRIVATE fmt::fmt)
 
+set(generated ${PROJECT_BINARY_DIR}/generated)
+add_custom_command(OUTPUT ${generated}/health.pb.cc ${generated}/health.pb.h
+  COMMAND protobuf::protoc -I . --cpp_out ${generated} health.proto
+  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
+  DEPENDS health.proto)
+set_source_files_properties(${generated}/health.pb.cc PROPERTIES COMPILE_OPTIONS -w)
+
 segreduce_library(daemon
   SOURCES address.cc admission.cc call.cc certificates.cc daemon.cc event_loop.cc flags.cc
     listener.cc log.cc metrics.cc read_file.cc reduce_stream.cc service.cc tokens.cc transfers.cc
-    unary.cc
+    unary.cc ${generated}/health.pb.cc
   PUBLIC segreduce_handlers
   PRIVATE segreduce_files absl::strings absl::time CLI11::CLI11 fmt::fmt gRPC::grpc++_reflection
     nlohmann_json::nlohmann_json OpenSSL::SSL prometheus-cpp::pull spdlog::spdlog)

@@ -1,6 +1,5 @@
 #include "server/listener.h"
 
-#include <google/protobuf/message.h>
 #include <grpc/support/log.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
@@ -14,6 +13,7 @@
 #include <algorithm>
 #include <future>
 
+#include "health.pb.h"
 #include "server/certificates.h"
 #include "server/log.h"
 
@@ -63,6 +63,7 @@ std::shared_ptr<grpc::ServerCredentials> CredentialsFor(const Certificates* cert
 
 void SetUpGrpc() {
   grpc::EnableDefaultHealthCheckService(true);
+  grpc::health::v1::HealthCheckRequest::descriptor();  // Links the description in, for reflection.
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
 #if GRPC_CPP_VERSION_MINOR < 65  // Later releases log through Abseil.
   gpr_set_log_function([](gpr_log_func_args* line) {

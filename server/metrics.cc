@@ -83,7 +83,8 @@ CallCounter::CallCounter(prometheus::Family<prometheus::Counter>& family, std::s
   for (const Reason& reason :
        {reason::kOverloaded, reason::kDraining, reason::kDeviceLost, reason::kStalled,
         reason::kBufferLost, reason::kDeviceMemoryFull, reason::kQuotaExceeded, reason::kBadToken,
-        Reason{"", absl::StatusCode::kDeadlineExceeded}, Reason{"", absl::StatusCode::kInternal}}) {
+        Reason{"", absl::StatusCode::kCancelled}, Reason{"", absl::StatusCode::kDeadlineExceeded},
+        Reason{"", absl::StatusCode::kInternal}}) {
     CounterFor(Error(reason, ""));
   }
 }

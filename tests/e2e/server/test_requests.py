@@ -3,8 +3,8 @@
 import grpc
 import numpy as np
 import pytest
-from segreduce.v1 import reduce_pb2
 
+from segreduce.v1 import reduce_pb2
 from tests.e2e.daemon import BACKEND, wait_until
 from tests.e2e.server.wire import (
     MIB,

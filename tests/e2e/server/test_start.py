@@ -131,14 +131,14 @@ def test_health_knows_its_names(daemon, service):
     assert check_health(daemon.address, service + "x") == "NOT_FOUND"
 
 
-def test_reflection_lists_and_describes_the_service(daemon):
+@pytest.mark.parametrize("name", [b"segreduce.v1.SegreduceService", b"grpc.health.v1.Health"])
+def test_reflection_lists_and_describes(daemon, name):
     path = "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo"
-    name = b"segreduce.v1.SegreduceService"
     list_services, file_containing_symbol = b"\x3a\x00", bytes([0x22, len(name)]) + name
     stub = Stub(daemon)
     services, file = stub.channel.stream_stream(path)(iter([list_services, file_containing_symbol]))
     assert name in services
-    assert b"segreduce.v1.ReduceRequest" in file
+    assert b"proto3" in file
 
 
 def test_json_logs_are_json_whatever_users_send(start_daemon):

@@ -7,9 +7,9 @@ import grpc
 import numpy as np
 import pytest
 from google.protobuf import message_factory
-from segreduce.v1 import array_pb2, buffer_pb2, reduce_pb2, service_pb2
 
-from tests.e2e.daemon import PATIENCE_SECONDS, open_channel
+from segreduce.v1 import array_pb2, buffer_pb2, reduce_pb2, service_pb2
+from tests.e2e.daemon import HEALTH_STATES, PATIENCE_SECONDS, open_channel
 
 SERVICE = service_pb2.DESCRIPTOR.services_by_name["SegreduceService"]
 TYPES = {"float32": 3, "float64": 4, "int32": 7, "int64": 8, "uint8": 9, "uint64": 12}
@@ -55,6 +55,20 @@ def write_bytes(data, offset=0, **key):
 
 def reason_of(error):
     return dict(error.trailing_metadata() or ()).get("segreduce-reason", error.code().name)
+
+
+def outcome(call):
+    try:
+        call()
+    except grpc.RpcError as error:
+        return reason_of(error)
+    return "OK"
+
+
+def watch_health(channel):
+    """Yields each state that the daemon reports, from the present one on."""
+    watch = channel.unary_stream("/grpc.health.v1.Health/Watch")
+    return map(HEALTH_STATES.get, watch(b"", timeout=PATIENCE_SECONDS))
 
 
 @contextmanager
@@ -130,10 +144,13 @@ class Stub:
         message = array(data)
         draft = self.CreateBuffer(type=message.type, shape=message.shape, **fields).buffer
         packed = message.data
-        self.WriteBuffer(
-            write_bytes(packed[at : at + MIB], at, id=draft.id) for at in range(0, len(packed), MIB)
-        )
-        return self.CommitBuffer(id=draft.id).buffer.id
+        starts = range(0, len(packed), MIB)
+        try:
+            self.WriteBuffer(write_bytes(packed[at : at + MIB], at, id=draft.id) for at in starts)
+            return self.CommitBuffer(id=draft.id).buffer.id
+        except grpc.RpcError:
+            outcome(lambda: self.DeleteBuffer(buffer={"id": draft.id}))
+            raise
 
     def download(self, **key):
         return b"".join(piece.data for piece in self.ReadBuffer(slice={"buffer": key}))

@@ -1,0 +1,127 @@
+// The daemon over devices that fail on command. It takes the daemon's flags, reads one command from
+// each line of its standard input, and answers each with "done" and the command.
+//
+//   start            run the daemon; commands before this one apply to the start-up
+//   fatal            before start: losing a device is fatal, as with CUDA
+//   fail N full|lost let N device calls pass, and fail the next
+//   hold N CALL      let N uploads or reduces pass, and block the later ones
+//   clear            undo fail and hold
+//   illegal          make a kernel write to a wild address; only with --backend cuda
+
+#include <condition_variable>
+#include <cstdint>
+#include <iostream>
+#include <mutex>
+#include <optional>
+#include <sstream>
+#include <string>
+#include <thread>
+
+#include "core/cpu/cpu_backend.h"
+#include "core/cuda/cuda_backend.h"
+#include "core/reduce/error.h"
+#include "server/daemon.h"
+#include "server/flags.h"
+#include "server/log.h"
+#include "tests/support/faulty_device.h"
+
+namespace segreduce {
+namespace {
+
+// The fault is left for the daemon's own next call to find, as a real one would be.
+absl::Status MakeIllegalAccess(Device& device) {
+  SEGREDUCE_ASSIGN_OR_RETURN(const auto stream, device.NewStream(false));
+  SEGREDUCE_ASSIGN_OR_RETURN(const DeviceMemory values, device.Allocate(16));
+  const Job job{ArrayView({DType::kF32, 4}, values.get()),
+                BasicSegments<ArrayView>::FixedLength(2),
+                {{Op::kSum}}};
+  SEGREDUCE_ASSIGN_OR_RETURN(const CheckedJob checked, CheckJob(job, *stream));
+  SEGREDUCE_ASSIGN_OR_RETURN(const DeviceMemory scratch,
+                             device.Allocate(device.ScratchBytes(job, checked.shape())));
+  void* const wild[] = {reinterpret_cast<void*>(0xdead00)};  // NOLINT(performance-no-int-to-ptr)
+  SEGREDUCE_RETURN_IF_ERROR(stream->Reduce(checked, wild, scratch.get()));
+  return stream->Wait();
+}
+
+class Script {
+ public:
+  explicit Script(Device& first) : first_(first) {}
+
+  bool fatal() const { return fatal_; }
+
+  // Returns after "start", or at the end of the input.
+  void Follow() {
+    for (std::string line; std::getline(std::cin, line);) {
+      Obey(line);
+      Log(Level::kInfo, "done " + line);
+      if (line == "start") return;
+    }
+  }
+
+  absl::Status BeforeCall(DeviceCall call) {
+    std::unique_lock lock(mutex_);
+    if (call == held_ && passes_-- <= 0) {
+      Log(Level::kInfo, "holding");
+      cleared_.wait(lock, [&] { return !held_; });
+    }
+    if (!failure_ || passes_-- > 0) return absl::OkStatus();
+    Log(Level::kInfo, "injected");
+    return Error(*std::exchange(failure_, std::nullopt), "an injected fault");
+  }
+
+ private:
+  void Obey(const std::string& line) {
+    const std::lock_guard lock(mutex_);
+    std::string command;
+    std::string argument;
+    std::istringstream(line) >> command >> passes_ >> argument;
+    if (command == "fatal") fatal_ = true;
+    if (command == "fail") {
+      failure_ = argument == "lost" ? reason::kDeviceLost : reason::kDeviceMemoryFull;
+    }
+    if (command == "hold") held_ = argument == "upload" ? DeviceCall::kUpload : DeviceCall::kReduce;
+    if (command == "illegal") {
+      Log(Level::kInfo, "illegal access", {{"outcome", ReasonOf(MakeIllegalAccess(first_))}});
+    }
+    if (command == "clear") {
+      failure_.reset();
+      held_.reset();
+      cleared_.notify_all();
+    }
+  }
+
+  Device& first_;
+  std::mutex mutex_;
+  std::condition_variable cleared_;
+  bool fatal_ = false;
+  int64_t passes_ = 0;
+  std::optional<Reason> failure_;
+  std::optional<DeviceCall> held_;
+};
+
+std::vector<std::unique_ptr<Device>> Open(const ServerOptions& options) {
+  if (options.backend != "cuda") return OpenCpuDevices(options.devices);
+  absl::StatusOr<CudaInventory> cuda = OpenCudaDevices(options.devices);
+  if (!cuda.ok()) FailToStart(cuda.status());
+  return std::move(cuda->devices);
+}
+
+}  // namespace
+}  // namespace segreduce
+
+int main(int argc, char** argv) {
+  const segreduce::ServerOptions options = segreduce::ParseFlagsOrExit(argc, argv);
+  segreduce::StartLogging(options.log_level, options.log_format);
+  auto devices = segreduce::Open(options);
+  segreduce::Script script(*devices.front());
+  script.Follow();
+  for (auto& device : devices) {
+    segreduce::DeviceInfo info = device->info();
+    info.loss_is_fatal |= script.fatal();
+    device = segreduce::MakeFaultyDevice(std::move(device), info, [&](auto /*index*/, auto call) {
+      return script.BeforeCall(call);
+    });
+  }
+  std::thread([&] { script.Follow(); }).detach();
+  segreduce::RunDaemon(options, std::move(devices));
+}
