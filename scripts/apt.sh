@@ -12,7 +12,7 @@ apt_get() {
   local command=(env DEBIAN_FRONTEND=noninteractive apt-get -qq
     -o Acquire::Retries=3 -o DPkg::Lock::Timeout=120 -o Dpkg::Use-Pty=0 "$@")
   if ((EUID != 0)); then
-    command -v sudo >/dev/null || die "there is no sudo; as root, run: apt-get $*"
+    command -v sudo >/dev/null || die "installing packages needs root, and there is no sudo"
     command=(sudo "${command[@]}")
   fi
   "${command[@]}" </dev/null

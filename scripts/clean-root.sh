@@ -14,6 +14,9 @@ fi
 work=$(realpath -m "$1")
 source "$(dirname "$0")/common.sh"
 
+cuda=
+if command -v nvcc >/dev/null; then cuda=$(dirname "$(realpath "$(command -v nvcc)")")/..; fi
+
 # usage: new_root NAME. Sets $root to a minimal system with a clone of the checkout in /src.
 new_root() {
   root=$work/$1
@@ -48,6 +51,7 @@ check_packages() {
     scripts/install-packages.sh scripts/packages/{test,lint}.txt
     scripts/install-tools.sh test
     cmake --preset default'
+  toolkit=$cuda inside 'cmake --preset release'
 }
 
 check_demo() {
@@ -61,8 +65,6 @@ check_readme() {
 }
 
 check_image() {
-  local cuda=
-  if command -v nvcc >/dev/null; then cuda=$(dirname "$(realpath "$(command -v nvcc)")")/..; fi
   new_root image-build
   toolkit=$cuda inside 'scripts/image-build.sh /image'
   new_root image

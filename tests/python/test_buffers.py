@@ -112,7 +112,7 @@ def test_a_refused_write_changes_nothing(small_client, rows, where, reason):
         assert not buffer.read().any()
 
 
-def test_bf16_rounds_to_nearest_even_and_comes_back_as_f32(client):
+def test_bf16_rounds_to_nearest_even_and_comes_back_as_f32():
     exact = np.array([1 + 2**-8, 1 + 3 * 2**-8, -np.inf, np.nan])
     bits = HostArray(exact, "f64").cast("bf16", "rows").data
     assert_array_equal(for_caller(bits, "bf16"), [1, 1 + 2**-6, -np.inf, np.nan])
