@@ -12,18 +12,19 @@ segreduce_library(handlers
   PRIVATE fmt::fmt)
 
 set(generated ${PROJECT_BINARY_DIR}/generated)
-add_custom_command(OUTPUT ${generated}/health.pb.cc ${generated}/health.pb.h
-  COMMAND protobuf::protoc -I . --cpp_out ${generated} health.proto
+set(standard_sources ${generated}/health.pb.cc ${generated}/reflection.pb.cc)
+add_custom_command(OUTPUT ${standard_sources} ${generated}/health.pb.h ${generated}/reflection.pb.h
+  COMMAND protobuf::protoc -I . --cpp_out ${generated} health.proto reflection.proto
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
-  DEPENDS health.proto)
-set_source_files_properties(${generated}/health.pb.cc PROPERTIES COMPILE_OPTIONS -w)
+  DEPENDS health.proto reflection.proto)
+set_source_files_properties(${standard_sources} PROPERTIES COMPILE_OPTIONS -w)
 
 segreduce_library(daemon
   SOURCES address.cc admission.cc call.cc certificates.cc daemon.cc event_loop.cc flags.cc
-    listener.cc log.cc metrics.cc read_file.cc reduce_stream.cc service.cc tokens.cc transfers.cc
-    unary.cc ${generated}/health.pb.cc
+    listener.cc log.cc metrics.cc read_file.cc reduce_stream.cc reflection.cc service.cc tokens.cc
+    transfers.cc unary.cc ${standard_sources}
   PUBLIC segreduce_handlers
-  PRIVATE segreduce_files absl::strings absl::time CLI11::CLI11 fmt::fmt gRPC::grpc++_reflection
+  PRIVATE segreduce_files absl::function_ref absl::strings absl::time CLI11::CLI11 fmt::fmt
     nlohmann_json::nlohmann_json OpenSSL::SSL prometheus-cpp::pull spdlog::spdlog)
 
 segreduce_program(segreduce-server SOURCES main.cc LINK segreduce_daemon segreduce_cpu segreduce_cuda)

@@ -14,5 +14,6 @@ CallFactory UnaryCallFactory(std::string_view method);
 Call* NewReduceStreamCall(const Route& route);
 Call* NewWriteBufferCall(const Route& route);
 Call* NewReadBufferCall(const Route& route);
+Call* NewReflectionCall(const Route& route);
 
 }  // namespace segreduce

@@ -1,7 +1,7 @@
 #include "server/listener.h"
 
+#include <google/protobuf/message_lite.h>
 #include <grpc/support/log.h>
-#include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/resource_quota.h>
 #include <grpcpp/security/server_credentials.h>
@@ -13,7 +13,6 @@
 #include <algorithm>
 #include <future>
 
-#include "health.pb.h"
 #include "server/certificates.h"
 #include "server/log.h"
 
@@ -26,8 +25,6 @@ constexpr char kLivenessName[] = "liveness";
 constexpr int kKeepaliveMillis = 30'000;
 // Half of the ten seconds that clients are promised, so that jitter never counts against them.
 constexpr int kMinClientPingMillis = 5'000;
-// Only reflection runs on gRPC's own threads, one for each open stream.
-constexpr int kMaxReflectionThreads = 16;
 // gRPC's allowance for connections, beside that for messages.
 constexpr int64_t kConnectionBytes = 64 << 20;
 
@@ -63,8 +60,6 @@ std::shared_ptr<grpc::ServerCredentials> CredentialsFor(const Certificates* cert
 
 void SetUpGrpc() {
   grpc::EnableDefaultHealthCheckService(true);
-  grpc::health::v1::HealthCheckRequest::descriptor();  // Links the description in, for reflection.
-  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
 #if GRPC_CPP_VERSION_MINOR < 65  // Later releases log through Abseil.
   gpr_set_log_function([](gpr_log_func_args* line) {
     Log(Level::kWarning, "gRPC reports", {{"text", line->message}});
@@ -114,9 +109,7 @@ absl::StatusOr<Listener> Listener::Start(const Settings& settings) {
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
   // Above --max-message-bytes, so that a request past that gets a reason, and spares its stream.
   builder.SetMaxReceiveMessageSize(int(std::min<int64_t>(settings.message_bytes, INT32_MAX)));
-  builder.SetResourceQuota(grpc::ResourceQuota()
-                               .Resize(settings.message_bytes + kConnectionBytes)
-                               .SetMaxThreads(kMaxReflectionThreads));
+  builder.SetResourceQuota(grpc::ResourceQuota().Resize(settings.message_bytes + kConnectionBytes));
 
   std::promise<void> open;
   std::vector<std::unique_ptr<grpc::experimental::ServerInterceptorFactoryInterface>> gates;

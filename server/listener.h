@@ -15,7 +15,7 @@ namespace segreduce {
 
 class Certificates;
 
-// A gRPC port with standard health and reflection. It lasts until the process exits.
+// A gRPC port with standard health. It lasts until the process exits.
 class Listener {
  public:
   using AddService = std::function<void(grpc::ServerBuilder&)>;

@@ -13,17 +13,36 @@
 namespace segreduce {
 namespace {
 
-using google::protobuf::MethodDescriptor;
-
-const google::protobuf::ServiceDescriptor& Schema() {
-  return *v1::GetServerInfoRequest::descriptor()->file()->service(0);
-}
+struct Method {
+  std::string service;
+  std::string name;
+  bool reads_many;
+  bool writes_many;
+  CallFactory make;
+  std::string path = "/" + service + "/" + name;
+};
 
 CallFactory FactoryFor(const std::string& method) {
   if (method == "ReduceStream") return NewReduceStreamCall;
   if (method == "WriteBuffer") return NewWriteBufferCall;
   if (method == "ReadBuffer") return NewReadBufferCall;
   return UnaryCallFactory(method);
+}
+
+std::vector<Method> AllMethods() {
+  std::vector<Method> methods;
+  const auto& schema = *v1::GetServerInfoRequest::descriptor()->file()->service(0);
+  for (int i = 0; i < schema.method_count(); ++i) {
+    const auto& method = *schema.method(i);
+    const std::string name(method.name());
+    methods.push_back({std::string(schema.full_name()), name, method.client_streaming(),
+                       method.server_streaming(), FactoryFor(name)});
+  }
+  for (const char* service :
+       {"grpc.reflection.v1.ServerReflection", "grpc.reflection.v1alpha.ServerReflection"}) {
+    methods.push_back({service, "ServerReflectionInfo", true, true, NewReflectionCall});
+  }
+  return methods;
 }
 
 // The other half of the cores is left to gRPC's own threads and to slow calls.
@@ -37,11 +56,9 @@ class Service::Parts : public grpc::Service {
   Parts(const ServerOptions& options, Pool& pool, Admission& admission, Metrics& metrics,
         const Tokens* tokens)
       : handlers_(pool, options), services_{options, handlers_, admission, metrics, tokens, crew_} {
-    for (int i = 0; i < Schema().method_count(); ++i) {
-      paths_.push_back("/" + std::string(Schema().full_name()) + "/" +
-                       std::string(Schema().method(i)->name()));
+    for (int i = 0; i < std::ssize(schema_); ++i) {
       AddMethod(new grpc::internal::RpcServiceMethod(
-          paths_.back().c_str(), grpc::internal::RpcMethod::BIDI_STREAMING, nullptr));
+          schema_[i].path.c_str(), grpc::internal::RpcMethod::BIDI_STREAMING, nullptr));
       MarkMethodRaw(i);
     }
   }
@@ -55,7 +72,7 @@ class Service::Parts : public grpc::Service {
     if (!listener.ok()) return listener;
     std::vector<EventLoop*> loops;
     for (Shard& shard : shards_) {
-      for (int i = 0; i < Schema().method_count(); ++i) AddRoute(*Schema().method(i), shard);
+      for (int i = 0; i < std::ssize(schema_); ++i) AddRoute(i, shard);
       loops.push_back(&shard.loop);
     }
     crew_.Start(loops);
@@ -80,23 +97,23 @@ class Service::Parts : public grpc::Service {
   };
 
   // Each loop waits for one RPC of each method. While a loop is busy, gRPC finds another.
-  void AddRoute(const MethodDescriptor& method, Shard& shard) {
-    const std::string name(method.name());
-    const auto request = [this, index = method.index(), queue = shard.loop.queue()](
+  void AddRoute(int index, Shard& shard) {
+    const Method& method = schema_[index];
+    const auto request = [this, index, queue = shard.loop.queue()](
                              grpc::ServerContext* context, Route::Stream* stream, Event* started) {
       RequestAsyncBidiStreaming(index, context, stream, queue, queue, started);
     };
-    routes_.push_back({services_, shard.loop, shard.open_calls, name,
-                       method.client_streaming() || method.server_streaming(),
-                       method.client_streaming(), services_.metrics.CallsOf(name),
-                       services_.metrics.CallsOf("Reduce"), FactoryFor(name), request});
+    routes_.push_back({services_, shard.loop, shard.open_calls, method.name,
+                       method.reads_many || method.writes_many, method.reads_many,
+                       services_.metrics.CallsOf(method.name), services_.metrics.CallsOf("Reduce"),
+                       method.make, request});
     Call::Await(routes_.back());
   }
 
   const Handlers handlers_;
   Crew crew_;
   const Services services_;
-  std::deque<std::string> paths_;
+  const std::vector<Method> schema_ = AllMethods();
   std::deque<Shard> shards_;
   std::deque<Route> routes_;
 };

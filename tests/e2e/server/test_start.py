@@ -131,14 +131,26 @@ def test_health_knows_its_names(daemon, service):
     assert check_health(daemon.address, service + "x") == "NOT_FOUND"
 
 
+@pytest.mark.parametrize("version", ["v1", "v1alpha"])
 @pytest.mark.parametrize("name", [b"segreduce.v1.SegreduceService", b"grpc.health.v1.Health"])
-def test_reflection_lists_and_describes(daemon, name):
-    path = "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo"
-    list_services, file_containing_symbol = b"\x3a\x00", bytes([0x22, len(name)]) + name
+def test_reflection_lists_and_describes(daemon, version, name):
     stub = Stub(daemon)
-    services, file = stub.channel.stream_stream(path)(iter([list_services, file_containing_symbol]))
+    ask = stub.channel.stream_stream(
+        f"/grpc.reflection.{version}.ServerReflection/ServerReflectionInfo"
+    )
+    list_services, file_containing_symbol = b"\x3a\x00", bytes([0x22, len(name)]) + name
+    services, file, absent = ask(iter([list_services, file_containing_symbol, b"\x22\x01x"]))
     assert name in services
     assert b"proto3" in file
+    assert b"no such file" in absent
+    with refused("INVALID_ARGUMENT", "LIMIT_EXCEEDED"):
+        list(ask(iter([b"\x78\x01" * 100_000])))
+
+
+def test_an_unknown_method_is_unimplemented(daemon):
+    stub = Stub(daemon)
+    with refused("UNIMPLEMENTED", "UNIMPLEMENTED"):
+        stub.channel.unary_unary("/segreduce.v1.SegreduceService/FromLater")(b"")
 
 
 def test_json_logs_are_json_whatever_users_send(start_daemon):
