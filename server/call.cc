@@ -155,7 +155,7 @@ absl::Status Call::Work(absl::FunctionRef<absl::Status(const Task&)> work) {
 
 void Call::Serialize(const google::protobuf::Message& message, Parcel& parcel) {
   grpc_slice memory = grpc_slice_malloc(message.ByteSizeLong());
-  message.SerializeWithCachedSizesToArray(GRPC_SLICE_START_PTR(memory));
+  static_cast<void>(message.SerializeWithCachedSizesToArray(GRPC_SLICE_START_PTR(memory)));
   const grpc::Slice slice(memory, grpc::Slice::STEAL_REF);
   grpc::ByteBuffer(&slice, 1).Swap(&parcel.bytes);
   parcel.charge.Set(static_cast<int64_t>(slice.size()));

@@ -12,6 +12,7 @@
 
 #include <algorithm>
 #include <future>
+#include <thread>
 
 #include "server/certificates.h"
 #include "server/log.h"
@@ -43,6 +44,9 @@ class Gate : public grpc::experimental::ServerInterceptorFactoryInterface {
   const std::shared_future<void> open_;
 };
 
+// Current gRPC deprecates these options for ones that the distributions' releases lack.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 std::shared_ptr<grpc::ServerCredentials> CredentialsFor(const Certificates* certificates) {
   if (certificates == nullptr) return grpc::InsecureServerCredentials();
   namespace tls = grpc::experimental;
@@ -57,6 +61,7 @@ std::shared_ptr<grpc::ServerCredentials> CredentialsFor(const Certificates* cert
   }
   return tls::TlsServerCredentials(options);
 }
+#pragma GCC diagnostic pop
 
 void SetUpGrpc() {
   grpc::EnableDefaultHealthCheckService(true);
@@ -82,7 +87,20 @@ struct Listener::Settings {
 };
 
 absl::StatusOr<Listener> Listener::ForHealth(const Address& address) {
-  return Start({address, nullptr, 1 << 20, 100, nullptr});
+  // gRPC starts no server without a queue that someone polls, though nothing ever arrives on it.
+  grpc::ServerCompletionQueue* queue = nullptr;
+  const auto add_queue = [&](grpc::ServerBuilder& builder) {
+    queue = builder.AddCompletionQueue().release();
+  };
+  absl::StatusOr<Listener> listener = Start({address, nullptr, 1 << 20, 100, add_queue});
+  if (!listener.ok()) return listener;
+  std::thread([queue] {
+    void* tag = nullptr;
+    bool ok = false;
+    while (queue->Next(&tag, &ok)) {
+    }
+  }).detach();
+  return listener;
 }
 
 absl::StatusOr<Listener> Listener::ForService(const ServerOptions& options,
@@ -95,7 +113,7 @@ absl::StatusOr<Listener> Listener::ForService(const ServerOptions& options,
 absl::StatusOr<Listener> Listener::Start(const Settings& settings) {
   SetUpGrpc();
   grpc::ServerBuilder builder;
-  if (settings.add_service) settings.add_service(builder);
+  settings.add_service(builder);
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
   builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, int(settings.max_streams));

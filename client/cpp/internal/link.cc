@@ -158,7 +158,7 @@ bool RawStream::Wait() {
 
 grpc::ByteBuffer Serialized(const google::protobuf::MessageLite& message) {
   grpc::Slice slice(message.ByteSizeLong());
-  message.SerializeWithCachedSizesToArray(const_cast<uint8_t*>(slice.begin()));
+  static_cast<void>(message.SerializeWithCachedSizesToArray(const_cast<uint8_t*>(slice.begin())));
   return {&slice, 1};
 }
 
