@@ -25,7 +25,11 @@ foreach(_segreduce_part IN LISTS _segreduce_parts)
     set(segreduce_client_FOUND ${gRPC_FOUND})
   elseif(_segreduce_part STREQUAL core)
     set(_segreduce_why "needs the CUDA toolkit")
+    # CMake 3.25.1 otherwise asks for nvToolsExt, which CUDA 13 does not have.
+    set(_segreduce_minimum ${CMAKE_MINIMUM_REQUIRED_VERSION})
+    set(CMAKE_MINIMUM_REQUIRED_VERSION 3.24)
     find_package(CUDAToolkit QUIET)
+    set(CMAKE_MINIMUM_REQUIRED_VERSION ${_segreduce_minimum})
     set(segreduce_core_FOUND ${CUDAToolkit_FOUND})
   endif()
 
