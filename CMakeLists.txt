@@ -7,6 +7,7 @@ option(SEGREDUCE_CUDA "Build the CUDA backend if nvcc is found" ON)
 option(SEGREDUCE_GRPC "Build everything that needs gRPC; off leaves core/ alone" ON)
 option(SEGREDUCE_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(SEGREDUCE_WERROR "Treat warnings as errors" OFF)
+option(SEGREDUCE_FUZZ "Link the libFuzzer targets; the fuzz preset sets the flags they need" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
