@@ -1,0 +1,205 @@
+#include "tests/core/pool/rig.h"
+
+#include <numeric>
+#include <thread>
+
+#include "core/cpu/cpu_backend.h"
+
+namespace segreduce {
+namespace {
+
+// Only a test that has already failed waits this long.
+constexpr auto kGiveUpAfter = std::chrono::minutes(2);
+
+class NumbersSink final : public ResultSink {
+ public:
+  explicit NumbersSink(std::vector<Numbers>& results) : results_(results) {}
+  absl::Status Expect(const JobShape& shape) override {
+    results_.resize(shape.results.size());
+    return absl::OkStatus();
+  }
+  void* MemoryFor(size_t operation, const ArraySpec& spec) override {
+    results_.at(operation).resize((spec.bytes() + 7) / 8);
+    return results_[operation].data();
+  }
+
+ private:
+  std::vector<Numbers>& results_;
+};
+
+}  // namespace
+
+Numbers Iota(int64_t count, int64_t first) {
+  Numbers numbers(count);
+  std::iota(numbers.begin(), numbers.end(), first);
+  return numbers;
+}
+
+Numbers Filled(int64_t bytes, int64_t value) {
+  Numbers numbers(bytes / 8, value);
+  return numbers;
+}
+
+Call Sum(Operand values, Segments segments) {
+  return {std::move(values), std::move(segments), {{Op::kSum}}};
+}
+
+Call Total(const Numbers& values) { return Sum(values, Segments::FixedLength(std::ssize(values))); }
+
+Call Total(const BufferState& values) {
+  return Sum(Whole(values), Segments::FixedLength(values.spec.rows));
+}
+
+BufferKey Key(const BufferState& buffer) { return BufferKey::Id(buffer.id); }
+
+BufferSlice Whole(const BufferState& buffer) { return {Key(buffer)}; }
+
+std::vector<int> DevicesOf(const BufferState& buffer) {
+  std::vector<int> numbers;
+  numbers.reserve(buffer.devices.size());
+  for (const GpuIndex index : buffer.devices) numbers.push_back(index.number());
+  return numbers;
+}
+
+ReduceSettings On(int device) { return {.device = GpuIndex(device)}; }
+
+void Until(const std::function<bool()>& condition) {
+  const auto give_up_at = std::chrono::steady_clock::now() + kGiveUpAfter;
+  while (!condition()) {
+    if (std::chrono::steady_clock::now() > give_up_at) throw std::runtime_error("waited in vain");
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+}
+
+absl::StatusOr<Answer> User::Reduce(const Call& call, const ReduceSettings& settings) const {
+  Answer answer;
+  NumbersSink sink(answer.results);
+  SEGREDUCE_ASSIGN_OR_RETURN(answer.outcome, pool->Reduce(caller, call, settings, sink));
+  return answer;
+}
+
+Numbers User::Result(const Call& call, const ReduceSettings& settings) const {
+  return Must(Reduce(call, settings)).results.at(0);
+}
+
+absl::StatusOr<BufferState> User::Upload(const Numbers& values, NewBuffer request) const {
+  const ArrayView rows = request.spec.width > 1 ? Rows(values, request.spec.width) : values;
+  request.spec = rows.spec;
+  SEGREDUCE_ASSIGN_OR_RETURN(const BufferState draft, pool->CreateBuffer(caller, request));
+  const absl::Status written = Write(Key(draft), RowsWrite{0, rows});
+  absl::StatusOr<BufferState> buffer =
+      written.ok() ? pool->CommitBuffer(caller, draft.id) : written;
+  if (!buffer.ok()) pool->DeleteBuffer(caller, Key(draft)).IgnoreError();
+  return buffer;
+}
+
+BufferState User::UploadTo(int device, const Numbers& values) const {
+  return Must(Upload(values, {.device = GpuIndex(device)}));
+}
+
+absl::Status User::Write(const BufferKey& key, const BufferWrite& write,
+                         const std::string& request_id) const {
+  SEGREDUCE_ASSIGN_OR_RETURN(BufferWriter writer, pool->WriteBuffer(caller, key));
+  return writer.Write(write, request_id).status();
+}
+
+absl::StatusOr<Numbers> User::Read(const BufferSlice& slice) const {
+  SEGREDUCE_ASSIGN_OR_RETURN(BufferReader reader, pool->ReadBuffer(caller, slice));
+  Numbers numbers(reader.remaining_bytes() / 8);
+  SEGREDUCE_RETURN_IF_ERROR(reader.Read(std::as_writable_bytes(std::span(numbers))));
+  return numbers;
+}
+
+std::vector<int> User::Holders(const BufferState& buffer) const {
+  return DevicesOf(Must(pool->GetBuffer(caller, Key(buffer))));
+}
+
+FaultHook Barrier::Stopping(DeviceCall call, int count) {
+  return [=, this](GpuIndex, DeviceCall made) {
+    std::unique_lock lock(mutex_);
+    if (made == call && arrivals_ < count) {
+      ++arrivals_;
+      EXPECT_TRUE(opened_.wait_for(lock, kGiveUpAfter, [this] { return open_; }));
+    }
+    return absl::OkStatus();
+  };
+}
+
+void Barrier::AwaitArrivals(int count) {
+  Until([&] {
+    const std::lock_guard lock(mutex_);
+    return arrivals_ >= count;
+  });
+}
+
+void Barrier::Open() {
+  const std::lock_guard lock(mutex_);
+  open_ = true;
+  opened_.notify_all();
+}
+
+Rig::Rig(RigOptions options) : hook(options.hook) {
+  std::vector<std::unique_ptr<Device>> devices;
+  for (const int number : options.devices) {
+    auto device = std::move(OpenCpuDevices(std::vector{GpuIndex(number)}).front());
+    DeviceInfo info = device->info();
+    info.default_budget_bytes = options.budget_bytes;
+    if (options.describe) options.describe(info);
+    if (options.strict) device = MakeStrictDevice(std::move(device), allocations);
+    devices.push_back(
+        MakeFaultyDevice(std::move(device), info, [this](GpuIndex index, DeviceCall call) {
+          return hook ? hook(index, call) : absl::OkStatus();
+        }));
+  }
+  options.pool.now = [this] { return clock.Now(); };
+  options.pool.on_device_lost = [this](const DeviceInfo&, const absl::Status&) { ++losses; };
+  options.pool.on_fatal = [this](const absl::Status&) { ++fatal_reports; };
+  owned_pool_ = Must(Pool::Create(std::move(devices), options.pool));
+  pool = owned_pool_.get();
+}
+
+DeviceState Rig::State(int device) const {
+  for (const DeviceState& state : pool->ListDevices()) {
+    if (state.info.index == GpuIndex(device)) return state;
+  }
+  throw std::runtime_error("no such device");
+}
+
+int64_t Rig::UsedBytes() const {
+  int64_t bytes = 0;
+  for (const DeviceState& state : pool->ListDevices()) bytes += state.used_bytes;
+  return bytes;
+}
+
+int64_t Rig::QueueDepth() const {
+  int64_t calls = 0;
+  for (const DeviceState& state : pool->ListDevices()) calls += state.queue_depth;
+  return calls;
+}
+
+void Rig::Advance(Duration time) {
+  clock.Advance(time);
+  pool->Maintain();
+}
+
+void Rig::Break(int device) {
+  const FaultHook before = std::exchange(
+      hook, [](GpuIndex, DeviceCall) { return Error(reason::kDeviceLost, "injected"); });
+  EXPECT_TRUE(FailsWith(Reduce(Total(Iota(4)), On(device)), reason::kDeviceLost));
+  hook = before;
+}
+
+void Rig::ExpectNoLeak() {
+  for (const BufferState& buffer : Must(pool->ListBuffers(caller)).buffers) {
+    pool->DeleteBuffer(caller, Key(buffer)).IgnoreError();
+  }
+  // The pool's own thread may be freeing an expired buffer just now.
+  Until([&] { return UsedBytes() == 0; });
+  for (const DeviceState& state : pool->ListDevices()) {
+    EXPECT_EQ(state.queue_depth, 0);
+    EXPECT_EQ(allocations.BytesOn(state.info.index), 0);
+    EXPECT_LE(allocations.PeakBytesOn(state.info.index), state.budget_bytes);
+  }
+}
+
+}  // namespace segreduce

@@ -1,0 +1,122 @@
+#pragma once
+
+#include <condition_variable>
+#include <functional>
+#include <future>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "core/pool/pool.h"
+#include "tests/support/faulty_device.h"
+#include "tests/support/status_matchers.h"
+#include "tests/support/step_clock.h"
+#include "tests/support/strict_device.h"
+
+namespace segreduce {
+
+inline constexpr int64_t kKiB = 1 << 10;
+inline constexpr int64_t kMiB = 1 << 20;
+
+// The pool's tests use one type throughout; the contract's tests cover the others.
+using Numbers = std::vector<int64_t>;
+using Call = BasicJob<Operand>;
+using Segments = BasicSegments<Operand>;
+
+Numbers Iota(int64_t count, int64_t first = 0);
+Numbers Filled(int64_t bytes, int64_t value);
+Call Sum(Operand values, Segments segments);
+// In one segment.
+Call Total(const Numbers& values);
+Call Total(const BufferState& values);
+BufferKey Key(const BufferState& buffer);
+BufferSlice Whole(const BufferState& buffer);
+std::vector<int> DevicesOf(const BufferState& buffer);
+ReduceSettings On(int device);
+
+// Waits for another thread to get somewhere. Throws if it never does.
+void Until(const std::function<bool()>& condition);
+
+template <typename Function>
+auto Start(Function function) {
+  return std::async(std::launch::async, std::move(function));
+}
+
+struct Answer {
+  ReduceOutcome outcome;
+  std::vector<Numbers> results;
+
+  int device() const { return outcome.device->index.number(); }
+};
+
+// The steps that a client would take, as one tenant.
+struct User {
+  absl::StatusOr<Answer> Reduce(const Call& call, const ReduceSettings& settings = {}) const;
+  // The first result of a call that must succeed.
+  Numbers Result(const Call& call, const ReduceSettings& settings = {}) const;
+  // Fills in `request.spec`, as [n] unless it has a width. A failure leaves no draft.
+  absl::StatusOr<BufferState> Upload(const Numbers& values, NewBuffer request = {}) const;
+  BufferState UploadTo(int device, const Numbers& values) const;
+  absl::Status Write(const BufferKey& key, const BufferWrite& write,
+                     const std::string& request_id = "") const;
+  absl::StatusOr<Numbers> Read(const BufferSlice& slice) const;
+  std::vector<int> Holders(const BufferState& buffer) const;
+
+  Pool* pool = nullptr;
+  Caller caller;
+};
+
+// Holds up chosen device calls until it is opened.
+class Barrier {
+ public:
+  // Stops the next `count` calls of this kind.
+  FaultHook Stopping(DeviceCall call, int count = 1);
+  void AwaitArrivals(int count = 1);
+  void Open();
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable opened_;
+  int arrivals_ = 0;
+  bool open_ = false;
+};
+
+struct RigOptions {
+  std::vector<int> devices = {2, 5};
+  int64_t budget_bytes = 64 * kMiB;
+  PoolOptions pool;
+  // Without strictness the devices take no locks, and so hide no race from ThreadSanitizer.
+  bool strict = true;
+  std::function<void(DeviceInfo&)> describe = nullptr;
+  FaultHook hook = nullptr;  // In force from the start.
+};
+
+// A pool of CPU devices, with a hook on their calls and a clock that the test moves.
+class Rig : public User {
+ public:
+  // Throws if the pool does not start.
+  explicit Rig(RigOptions options = {});
+
+  DeviceState State(int device) const;
+  int64_t UsedBytes() const;
+  int64_t QueueDepth() const;
+  User As(Caller other) const { return {pool, std::move(other)}; }
+  void Advance(Duration time);
+  // Has the device fail, under a call that is pinned to it.
+  void Break(int device);
+  // Deletes every tenantless buffer, and expects that nothing is then left on any device.
+  void ExpectNoLeak();
+
+  // Change it only while no call runs.
+  FaultHook hook;
+  StepClock clock;
+  Allocations allocations;
+  std::atomic<int> losses = 0;
+  std::atomic<int> fatal_reports = 0;
+
+ private:
+  std::unique_ptr<Pool> owned_pool_;
+};
+
+}  // namespace segreduce

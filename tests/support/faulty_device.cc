@@ -1,0 +1,98 @@
+#include "tests/support/faulty_device.h"
+
+#include <atomic>
+
+#include "core/reduce/error.h"
+
+namespace segreduce {
+namespace {
+
+class FaultyDevice final : public Device {
+ public:
+  FaultyDevice(std::unique_ptr<Device> inner, DeviceInfo info, FaultHook hook)
+      : inner_(std::move(inner)), info_(std::move(info)), hook_(std::move(hook)) {}
+
+  const DeviceInfo& info() const override { return info_; }
+  absl::StatusOr<DeviceMemory> Allocate(int64_t bytes) override {
+    SEGREDUCE_RETURN_IF_ERROR(Before(DeviceCall::kAllocate));
+    return inner_->Allocate(bytes);
+  }
+  absl::StatusOr<std::unique_ptr<Stream>> NewStream(bool urgent) override;
+  int64_t ScratchBytes(const Job& job, const JobShape& shape) const override {
+    return inner_->ScratchBytes(job, shape);
+  }
+
+  absl::Status Before(DeviceCall call) {
+    if (lost_.load(std::memory_order_relaxed)) return Error(reason::kDeviceLost, "lost earlier");
+    absl::Status status = hook_(info_.index, call);
+    if (HasReason(status, reason::kDeviceLost)) lost_.store(true, std::memory_order_relaxed);
+    return status;
+  }
+
+ private:
+  std::unique_ptr<Device> inner_;
+  DeviceInfo info_;
+  FaultHook hook_;
+  std::atomic<bool> lost_ = false;
+};
+
+class FaultyStream final : public Stream {
+ public:
+  FaultyStream(FaultyDevice& device, std::unique_ptr<Stream> inner)
+      : device_(device), inner_(std::move(inner)) {}
+
+  absl::Status Zero(void* to, int64_t bytes) override {
+    SEGREDUCE_RETURN_IF_ERROR(device_.Before(DeviceCall::kZero));
+    return inner_->Zero(to, bytes);
+  }
+  absl::Status Upload(void* to, const void* host, int64_t bytes) override {
+    SEGREDUCE_RETURN_IF_ERROR(device_.Before(DeviceCall::kUpload));
+    return inner_->Upload(to, host, bytes);
+  }
+  absl::Status UploadRows(void* to, const void* host, int64_t row_bytes,
+                          std::span<const RowMove> moves) override {
+    SEGREDUCE_RETURN_IF_ERROR(device_.Before(DeviceCall::kUploadRows));
+    return inner_->UploadRows(to, host, row_bytes, moves);
+  }
+  absl::Status CopyFrom(void* to, GpuIndex source, const void* from, int64_t bytes) override {
+    SEGREDUCE_RETURN_IF_ERROR(device_.Before(DeviceCall::kCopyFrom));
+    return inner_->CopyFrom(to, source, from, bytes);
+  }
+  absl::StatusOr<Survey> Inspect(const Probe& probe) override {
+    SEGREDUCE_RETURN_IF_ERROR(device_.Before(DeviceCall::kInspect));
+    return inner_->Inspect(probe);
+  }
+  absl::Status Reduce(const CheckedJob& job, std::span<void* const> results,
+                      void* scratch) override {
+    SEGREDUCE_RETURN_IF_ERROR(device_.Before(DeviceCall::kReduce));
+    return inner_->Reduce(job, results, scratch);
+  }
+  absl::Status Download(void* to, const void* from, int64_t bytes) override {
+    SEGREDUCE_RETURN_IF_ERROR(device_.Before(DeviceCall::kDownload));
+    return inner_->Download(to, from, bytes);
+  }
+  absl::Status Wait() override {
+    absl::Status status = device_.Before(DeviceCall::kWait);
+    status.Update(inner_->Wait());
+    return status;
+  }
+
+ private:
+  FaultyDevice& device_;
+  std::unique_ptr<Stream> inner_;
+};
+
+absl::StatusOr<std::unique_ptr<Stream>> FaultyDevice::NewStream(bool urgent) {
+  SEGREDUCE_RETURN_IF_ERROR(Before(DeviceCall::kNewStream));
+  SEGREDUCE_ASSIGN_OR_RETURN(auto stream, inner_->NewStream(urgent));
+  return std::make_unique<FaultyStream>(*this, std::move(stream));
+}
+
+}  // namespace
+
+std::unique_ptr<Device> MakeFaultyDevice(std::unique_ptr<Device> inner, DeviceInfo info,
+                                         FaultHook hook) {
+  return std::make_unique<FaultyDevice>(std::move(inner), std::move(info), std::move(hook));
+}
+
+}  // namespace segreduce

@@ -1,0 +1,185 @@
+#include "tests/support/strict_device.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cstring>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "core/reduce/error.h"
+
+namespace segreduce {
+namespace {
+
+constexpr int64_t kScratchBytes = 100;
+constexpr int kRubbish = 0xa5;
+
+struct Region {
+  GpuIndex device;
+  const void* data;
+  int64_t bytes;
+};
+
+class StrictStream final : public Stream {
+ public:
+  StrictStream(GpuIndex device, std::unique_ptr<Stream> inner, Allocations& allocations)
+      : device_(device), inner_(std::move(inner)), allocations_(allocations) {}
+  ~StrictStream() override { EXPECT_TRUE(queue_.empty()) << "nobody waited for some work"; }
+
+  absl::Status Zero(void* to, int64_t bytes) override {
+    return Queue({{device_, to, bytes}}, [=, this] { return inner_->Zero(to, bytes); });
+  }
+  absl::Status Upload(void* to, const void* host, int64_t bytes) override {
+    return Queue({{device_, to, bytes}},
+                 [=, this, staged = std::string(static_cast<const char*>(host), bytes)] {
+                   return inner_->Upload(to, staged.data(), bytes);
+                 });
+  }
+  absl::Status UploadRows(void* to, const void* host, int64_t row_bytes,
+                          std::span<const RowMove> moves) override {
+    // Backwards, since a GPU promises no order.
+    for (auto move = moves.rbegin(); move != moves.rend(); ++move) {
+      SEGREDUCE_RETURN_IF_ERROR(Upload(static_cast<char*>(to) + move->to_row * row_bytes,
+                                       static_cast<const char*>(host) + move->from_row * row_bytes,
+                                       row_bytes));
+    }
+    return absl::OkStatus();
+  }
+  absl::Status CopyFrom(void* to, GpuIndex source, const void* from, int64_t bytes) override {
+    return Queue({{device_, to, bytes}, {source, from, bytes}},
+                 [=, this] { return inner_->CopyFrom(to, source, from, bytes); });
+  }
+  absl::Status Reduce(const CheckedJob& job, std::span<void* const> results,
+                      void* scratch) override {
+    std::vector<Region> regions = {{device_, scratch, kScratchBytes}};
+    for (size_t i = 0; i < results.size(); ++i) {
+      regions.push_back({device_, results[i], job.shape().results[i].bytes()});
+    }
+    for (const Region& region : regions) {
+      EXPECT_EQ(reinterpret_cast<uintptr_t>(region.data) % kDeviceAlignment, 0U);
+    }
+    ForEachOperand(job.job(), [&](std::string_view, const ArrayView& array) {
+      EXPECT_EQ(reinterpret_cast<uintptr_t>(array.data) % SizeOf(array.spec.dtype), 0U);
+      regions.push_back({device_, array.data, array.spec.bytes()});
+    });
+    return Queue(regions, [=, this, targets = std::vector(results.begin(), results.end())] {
+      std::memset(scratch, kRubbish, kScratchBytes);
+      return inner_->Reduce(job, targets, scratch);
+    });
+  }
+  absl::StatusOr<Survey> Inspect(const Probe& probe) override {
+    for (const Integers& array : {probe.array, probe.ends}) {
+      allocations_.Use(device_, array.data(), probe.count * array.bytes(), 0);
+    }
+    SEGREDUCE_RETURN_IF_ERROR(Wait());
+    return inner_->Inspect(probe);
+  }
+  absl::Status Download(void* to, const void* from, int64_t bytes) override {
+    allocations_.Use(device_, from, bytes, 0);
+    SEGREDUCE_RETURN_IF_ERROR(Wait());
+    return inner_->Download(to, from, bytes);
+  }
+  absl::Status Wait() override {
+    absl::Status status;
+    for (const Work& work : std::exchange(queue_, {})) {
+      status.Update(work.run());
+      Use(work.regions, -1);
+    }
+    return status;
+  }
+
+ private:
+  struct Work {
+    std::vector<Region> regions;
+    std::function<absl::Status()> run;
+  };
+
+  absl::Status Queue(std::vector<Region> regions, std::function<absl::Status()> run) {
+    Use(regions, 1);
+    queue_.push_back({std::move(regions), std::move(run)});
+    return absl::OkStatus();
+  }
+  void Use(const std::vector<Region>& regions, int change) {
+    for (const auto& [device, data, bytes] : regions) allocations_.Use(device, data, bytes, change);
+  }
+
+  GpuIndex device_;
+  std::unique_ptr<Stream> inner_;
+  Allocations& allocations_;
+  std::vector<Work> queue_;
+};
+
+class StrictDevice final : public Device {
+ public:
+  StrictDevice(std::unique_ptr<Device> cpu, Allocations& allocations)
+      : cpu_(std::move(cpu)), allocations_(allocations) {}
+
+  const DeviceInfo& info() const override { return cpu_->info(); }
+  absl::StatusOr<DeviceMemory> Allocate(int64_t bytes) override {
+    SEGREDUCE_ASSIGN_OR_RETURN(DeviceMemory memory, cpu_->Allocate(bytes));
+    std::memset(memory.get(), kRubbish, bytes);
+    allocations_.Add(info().index, memory.get(), bytes);
+    const auto free = [this, inner = memory.get_deleter()](std::byte* data) {
+      allocations_.Remove(data);
+      inner(data);
+    };
+    return DeviceMemory(memory.release(), free);
+  }
+  absl::StatusOr<std::unique_ptr<Stream>> NewStream(bool urgent) override {
+    SEGREDUCE_ASSIGN_OR_RETURN(auto stream, cpu_->NewStream(urgent));
+    return std::make_unique<StrictStream>(info().index, std::move(stream), allocations_);
+  }
+  int64_t ScratchBytes(const Job&, const JobShape&) const override { return kScratchBytes; }
+
+ private:
+  std::unique_ptr<Device> cpu_;
+  Allocations& allocations_;
+};
+
+}  // namespace
+
+Allocations::~Allocations() { EXPECT_EQ(blocks_.size(), 0U) << "device memory leaked"; }
+
+int64_t Allocations::BytesOn(GpuIndex device) const {
+  const std::lock_guard lock(mutex_);
+  return bytes_[device];
+}
+
+int64_t Allocations::PeakBytesOn(GpuIndex device) const {
+  const std::lock_guard lock(mutex_);
+  return peak_bytes_[device];
+}
+
+void Allocations::Add(GpuIndex device, const void* data, int64_t bytes) {
+  const std::lock_guard lock(mutex_);
+  blocks_.emplace(reinterpret_cast<uintptr_t>(data), Block{device, bytes});
+  bytes_[device] += bytes;
+  peak_bytes_[device] = std::max(peak_bytes_[device], bytes_[device]);
+}
+
+void Allocations::Remove(const void* data) {
+  const std::lock_guard lock(mutex_);
+  const Block block = blocks_.extract(reinterpret_cast<uintptr_t>(data)).mapped();
+  EXPECT_EQ(block.users, 0) << "memory was freed under queued work";
+  bytes_[block.device] -= block.bytes;
+}
+
+void Allocations::Use(GpuIndex device, const void* data, int64_t bytes, int change) {
+  if (bytes == 0) return;
+  const auto address = reinterpret_cast<uintptr_t>(data);
+  const std::lock_guard lock(mutex_);
+  const auto after = blocks_.upper_bound(address);
+  ASSERT_TRUE(after != blocks_.begin()) << "not device memory";
+  auto& [start, block] = *std::prev(after);
+  ASSERT_LE(address + bytes, start + block.bytes) << "not within one allocation";
+  ASSERT_EQ(block.device.number(), device.number()) << "another device's memory";
+  block.users += change;
+}
+
+std::unique_ptr<Device> MakeStrictDevice(std::unique_ptr<Device> cpu, Allocations& allocations) {
+  return std::make_unique<StrictDevice>(std::move(cpu), allocations);
+}
+
+}  // namespace segreduce

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "core/device/device.h"
+
+namespace segreduce {
+
+// The live allocations of some strict devices, kept apart from the pool's own account. Thread-safe.
+// A breach of the Device interface's rules is a failure of the running test.
+class Allocations {
+ public:
+  ~Allocations();
+
+  int64_t BytesOn(GpuIndex device) const;
+  int64_t PeakBytesOn(GpuIndex device) const;
+
+  void Add(GpuIndex device, const void* data, int64_t bytes);
+  void Remove(const void* data);
+  // Counts `change` more pieces of queued work that use this memory, which must be on `device`.
+  void Use(GpuIndex device, const void* data, int64_t bytes, int change);
+
+ private:
+  struct Block {
+    GpuIndex device;
+    int64_t bytes;
+    int users = 0;
+  };
+
+  mutable std::mutex mutex_;
+  std::map<uintptr_t, Block> blocks_;
+  mutable PerGpu<int64_t> bytes_;
+  mutable PerGpu<int64_t> peak_bytes_;
+};
+
+// Makes a CPU device as unforgiving as a GPU. Work runs only when somebody waits for it, new memory
+// holds rubbish, reduces need scratch, and each address must lie in this device's own memory.
+std::unique_ptr<Device> MakeStrictDevice(std::unique_ptr<Device> cpu, Allocations& allocations);
+
+}  // namespace segreduce
