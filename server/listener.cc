@@ -1,6 +1,7 @@
 #include "server/listener.h"
 
 #include <google/protobuf/message_lite.h>
+#include <google/protobuf/stubs/common.h>
 #include <grpc/support/log.h>
 #include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/resource_quota.h>
