@@ -14,12 +14,10 @@
 namespace segreduce::client {
 namespace {
 
-using std::chrono_literals::operator""ms;
-using std::chrono_literals::operator""s;
-
-constexpr auto kRosterLife = 30s;
+constexpr std::chrono::seconds kRosterLife{30};
 // How long one silent daemon may hold up the search for the others.
-constexpr auto kProbeTime = 5s;
+constexpr std::chrono::seconds kProbeTime{5};
+constexpr std::chrono::milliseconds kConnectSlice{2};
 
 // Programs on one machine choose the same home, so that one can use what another uploaded.
 // Different machines spread out.
@@ -104,7 +102,9 @@ std::vector<const Link*> Fleet::ConnectedLinks(Deadline deadline) const {
     if (!chosen.empty()) return chosen;
     if (!connecting || Deadline::clock::now() >= deadline) break;
     // Connections advance only while some thread waits on their channel.
-    for (const Link& link : links_) link.channel()->WaitForConnected(Deadline::clock::now() + 2ms);
+    for (const Link& link : links_) {
+      link.channel()->WaitForConnected(Deadline::clock::now() + kConnectSlice);
+    }
   }
   for (const Link& link : links_) chosen.push_back(&link);
   return chosen;
