@@ -1,0 +1,159 @@
+// Writes valid inputs, from which the fuzzers start, to DIRECTORY/files and DIRECTORY/request.
+
+#include <fmt/format.h>
+
+#include <filesystem>
+#include <fstream>
+#include <iostream>
+#include <numeric>
+
+#include "core/files/npy.h"
+#include "proto/convert.h"
+#include "tests/fuzz/frame.h"
+
+namespace segreduce {
+namespace {
+
+using Segments = BasicSegments<Operand>;
+
+void Save(const std::filesystem::path& directory, const std::vector<std::string>& seeds) {
+  std::filesystem::create_directories(directory);
+  for (size_t i = 0; i < seeds.size(); ++i) {
+    std::ofstream(directory / fmt::format("seed-{}", i), std::ios::binary) << seeds[i];
+  }
+}
+
+std::string LittleEndian(uint64_t number, size_t bytes) {
+  return {reinterpret_cast<const char*>(&number), bytes};
+}
+
+std::vector<std::string> FileSeeds() {
+  const std::string data(96, '\1');
+  std::vector<std::string> seeds;
+  seeds.reserve(kDTypes.size());
+  for (const DTypeInfo& type : kDTypes) seeds.push_back(EncodeNpy({{type.dtype, 3}, data.data()}));
+  for (const char* type : {">f8", ">i2", "|b1", "<u4"}) {
+    const std::string header =
+        fmt::format("{{'descr': '{}', 'fortran_order': True, 'shape': (2, 3, 2), }}\n", type);
+    seeds.push_back(fmt::format("\x93NUMPY{}{}{}{}", LittleEndian(2, 2),
+                                LittleEndian(header.size(), 4), header, data));
+  }
+  const std::string header = R"({"__metadata__":{"a":"b"},)"
+                             R"("w":{"dtype":"BF16","shape":[2,3],"data_offsets":[0,12]},)"
+                             R"("m":{"dtype":"BOOL","shape":[],"data_offsets":[12,13]},)"
+                             R"("q":{"dtype":"F8_E4M3","shape":[3],"data_offsets":[13,16]}})";
+  seeds.push_back(LittleEndian(header.size(), 8) + header + data);
+  return seeds;
+}
+
+std::string Framed(Frame frame, const std::string& bytes) {
+  return static_cast<char>(frame) + LittleEndian(bytes.size(), 2) + bytes;
+}
+
+std::string Reduce(const BasicJob<Operand>& job, int device, bool keep = false) {
+  v1::ReduceRequest request;
+  Encode(job, &request);
+  request.set_device(device);
+  if (keep) request.mutable_keep()->set_request_id("k");
+  return Framed(Frame::kReduce, request.SerializeAsString());
+}
+
+// `made` is the number of buffers that were made before.
+std::string Upload(char made, const std::string& name, const ArrayView& array) {
+  v1::CreateBufferRequest create;
+  EncodeSpec(array.spec, &create);
+  create.set_name(name);
+  create.set_request_id(name);
+  create.set_replace(true);
+  Encode(std::chrono::seconds(9), create.mutable_lifetime());
+  v1::WriteBufferRequest write;
+  write.mutable_buffer()->set_id(std::string(1, made));
+  write.mutable_bytes()->set_data(array.data, array.spec.bytes());
+  v1::CommitBufferRequest commit;
+  commit.set_id(std::string(1, made));
+  return Framed(Frame::kCreate, create.SerializeAsString()) +
+         Framed(Frame::kWrite, write.SerializeAsString()) +
+         Framed(Frame::kCommit, commit.SerializeAsString());
+}
+
+std::string LifeOfABuffer() {
+  const std::vector<float> values = {1, 2, 3, 4, 5, 6};
+  const std::vector<int32_t> positions = {0, 1, 2};
+  const BufferSlice v{BufferKey::Name("v")};
+  const BufferSlice p{BufferKey::Name("p"), 0, 3};
+  const std::vector<Operation> sum = {{Op::kSum}};
+  v1::WriteBufferRequest by_index;
+  Encode(v.key, by_index.mutable_buffer());
+  by_index.set_request_id("w");
+  Encode(positions, by_index.mutable_indexed_rows()->mutable_indices());
+  Encode(Rows(values, 2), by_index.mutable_indexed_rows()->mutable_rows());
+  v1::WriteBufferRequest by_row;
+  Encode(p.key, by_row.mutable_buffer());
+  Encode(positions, by_row.mutable_rows()->mutable_rows());
+  v1::ReadBufferRequest read;
+  Encode(p, read.mutable_slice());
+  v1::GetBufferRequest get;  // A DeleteBufferRequest has the same bytes.
+  Encode(v.key, get.mutable_buffer());
+  v1::ListBuffersRequest list;
+  list.set_page_size(1);
+  return Upload(0, "v", Rows(values, 2)) + Upload(1, "p", positions) +
+         Reduce({v, Segments::Offsets(p), sum, p}, 2) +
+         Framed(Frame::kWrite, by_index.SerializeAsString()) +
+         Reduce({v, Segments::Lengths(p), sum}, 5, /*keep=*/true) +
+         Framed(Frame::kWrite, by_row.SerializeAsString()) +
+         Reduce({v, Segments::Ranges(p, p), sum}, 2) +
+         Framed(Frame::kRead, read.SerializeAsString()) +
+         Framed(Frame::kGet, get.SerializeAsString()) +
+         Framed(Frame::kList, list.SerializeAsString()) +
+         Framed(Frame::kDelete, get.SerializeAsString());
+}
+
+std::vector<std::string> RequestSeeds() {
+  std::string data(96, '\0');
+  std::iota(data.begin(), data.end(), 0);
+  const std::vector<int64_t> offsets = {0, 0, 2, 6};
+  const std::vector<uint8_t> lengths = {1, 0, 2, 3};
+  const std::vector<int16_t> indices = {5, 0, 0, 3, 2, 1};
+  const std::vector<float> weights = {1, 0, -1, 2, 3, 4};
+  const std::vector<Segments> forms = {Segments::Offsets(offsets), Segments::Lengths(lengths),
+                                       Segments::Ranges(offsets, offsets),
+                                       Segments::FixedLength(3)};
+  std::vector<std::string> seeds = {
+      LifeOfABuffer(), Reduce({weights, forms[0], {{Op::kMean}}, indices, weights}, 2)};
+  for (const DTypeInfo& type : kDTypes) {
+    for (const OpInfo& op : kOps) {
+      const size_t turn = seeds.size() / 2;
+      const ArrayView values({type.dtype, 6, 2, 2}, data.data());
+      seeds.push_back(Reduce({values, forms[turn % forms.size()], {{op.op, 1.0, true, 1}}}, 5));
+      // Type, width, stretch, three lengths, i32 offsets, no extras, and one operation.
+      const std::string choices = {static_cast<char>(type.dtype),
+                                   static_cast<char>(turn % 3),
+                                   3,
+                                   3,
+                                   9,
+                                   0,
+                                   100,
+                                   0,
+                                   2,
+                                   0,
+                                   0,
+                                   static_cast<char>(op.op),
+                                   0};
+      seeds.push_back(Framed(Frame::kShapedReduce, choices + data));
+    }
+  }
+  return seeds;
+}
+
+}  // namespace
+}  // namespace segreduce
+
+int main(int argc, char** argv) {
+  if (argc != 2) {
+    std::cerr << "usage: make_seeds DIRECTORY\n";
+    return 2;
+  }
+  const std::filesystem::path directory = argv[1];
+  segreduce::Save(directory / "files", segreduce::FileSeeds());
+  segreduce::Save(directory / "request", segreduce::RequestSeeds());
+}

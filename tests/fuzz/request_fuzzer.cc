@@ -1,0 +1,255 @@
+// Plays each input as a series of requests, through the handlers and the pool to CPU devices.
+
+#include <fmt/format.h>
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
+
+#include <cstdlib>
+#include <iostream>
+#include <string_view>
+
+#include "core/cpu/cpu_backend.h"
+#include "core/reduce/error.h"
+#include "proto/convert.h"
+#include "proto/wire.h"
+#include "server/handlers.h"
+#include "tests/fuzz/frame.h"
+
+namespace segreduce {
+namespace {
+
+void Require(bool condition, const absl::Status& status = absl::OkStatus()) {
+  if (condition) return;
+  std::cerr << "a check failed; the status was " << status << '\n';
+  std::abort();
+}
+
+// Takes an input apart. Past its end, every number is zero.
+class Bytes {
+ public:
+  explicit Bytes(std::string_view bytes) : rest_(bytes) {}
+
+  bool empty() const { return rest_.empty(); }
+  std::string_view Take(size_t count) {
+    const std::string_view taken = rest_.substr(0, count);
+    rest_.remove_prefix(taken.size());
+    return taken;
+  }
+  int Byte() { return empty() ? 0 : static_cast<uint8_t>(Take(1)[0]); }
+  int Short() {
+    const int low = Byte();
+    return low + 256 * Byte();
+  }
+
+ private:
+  std::string_view rest_;
+};
+
+void SetArray(const ArraySpec& spec, std::string_view pattern, v1::Operand* to) {
+  EncodeSpec(spec, to->mutable_array());
+  std::string& data = *to->mutable_array()->mutable_data();
+  while (std::ssize(data) < spec.bytes() && !pattern.empty()) data += pattern;
+  data.resize(spec.bytes());
+}
+
+void SetPositions(const std::vector<int64_t>& positions, Bytes& choices, v1::Operand* to) {
+  const auto dtype = static_cast<DType>(static_cast<int>(DType::kI8) + choices.Byte() % 8);
+  std::string data;
+  for (const int64_t& position : positions) {
+    data.append(reinterpret_cast<const char*>(&position), SizeOf(dtype));
+  }
+  SetArray({dtype, std::ssize(positions)}, data, to);
+}
+
+v1::ReduceRequest ShapedReduce(Bytes choices) {
+  v1::ReduceRequest request;
+  const auto dtype = static_cast<DType>(choices.Byte() % kDTypes.size());
+  const int width = choices.Byte() % 40;
+  const int stretch = 1 + choices.Byte() % 24;
+  std::vector<int64_t> lengths(choices.Byte() % 16);
+  std::vector<int64_t> offsets = {0};
+  for (int64_t& length : lengths) {
+    length = choices.Byte() * stretch / 4;
+    offsets.push_back(offsets.back() + length);
+  }
+  const int64_t items = offsets.back();
+
+  const int form = choices.Byte() % 4;
+  if (form == 0) SetPositions(offsets, choices, request.mutable_offsets());
+  if (form == 1) SetPositions(lengths, choices, request.mutable_lengths());
+  if (form == 2) request.set_fixed_length(choices.Byte());
+  if (form == 3) {
+    std::vector<int64_t> begins = offsets;
+    for (int64_t& begin : begins) begin = begin * choices.Byte() / 250;
+    SetPositions(begins, choices, request.mutable_ranges()->mutable_begins());
+    SetPositions(offsets, choices, request.mutable_ranges()->mutable_ends());
+  }
+  const int extras = choices.Byte();
+  const int64_t rows = (extras & 1) != 0 ? 1 + choices.Byte() : items;
+  if ((extras & 1) != 0) {
+    std::vector<int64_t> indices(items);
+    for (int64_t k = 0; k < items; ++k) indices[k] = k * extras % rows;
+    SetPositions(indices, choices, request.mutable_indices());
+  }
+  if ((extras & 2) != 0) {
+    SetArray({ResultType(Op::kSum, dtype), items}, choices.Take(16), request.mutable_weights());
+  }
+  for (int count = 1 + choices.Byte() % 4; count > 0; --count) {
+    Operation operation{static_cast<Op>(choices.Byte() % kOps.size())};
+    const int flags = choices.Byte();
+    operation.skip_nan = (flags & 1) != 0;
+    operation.ddof = flags >> 6;
+    if ((flags & 2) != 0) operation.fill = flags - 64.0;
+    Encode(operation, request.add_operations());
+  }
+  SetArray({dtype, rows, std::max(width, 1), width == 0 ? 1 : 2}, choices.Take(SIZE_MAX),
+           request.mutable_values());
+  return request;
+}
+
+std::unique_ptr<Pool> SmallPool() {
+  return Pool::Create(OpenCpuDevices(std::vector{GpuIndex(2), GpuIndex(5)}),
+                      {.memory_limit_bytes = 4 << 20,
+                       .max_work = 1 << 20,
+                       .max_buffers = 8,
+                       .max_request_ids = 4,
+                       .streams_per_device = 1,
+                       .now = [] { return TimePoint(); }})
+      .value();
+}
+
+// Starting a pool costs far more than playing an input, so one player plays them all.
+class Player {
+ public:
+  void Play(Frame frame, std::string_view bytes) {
+    const absl::Status status = Dispatch(frame, bytes);
+    // Nothing here overloads or breaks a device, so whatever fails is the request's fault.
+    Require(status.code() != absl::StatusCode::kInternal && !absl::IsUnavailable(status) &&
+                !absl::IsUnknown(status),
+            status);
+  }
+
+  // Leaves nothing that the next input could meet.
+  void Reset() {
+    for (const std::string& id : ids_) pool_->DeleteBuffer({}, BufferKey::Id(id)).IgnoreError();
+    ids_.clear();
+    ++inputs_;
+    for (const DeviceState& device : pool_->ListDevices()) {
+      Require(device.healthy && device.used_bytes == 0 && device.queue_depth == 0);
+    }
+  }
+
+ private:
+  template <typename Request>
+  static absl::StatusOr<Request> Parse(std::string_view bytes) {
+    const int size = static_cast<int>(bytes.size());
+    google::protobuf::io::ArrayInputStream stream(bytes.data(), size);
+    SEGREDUCE_RETURN_IF_ERROR(CheckFieldCount(stream, *Request::descriptor()));
+    Request request;
+    if (!request.ParseFromArray(bytes.data(), size)) return Malformed(*Request::descriptor());
+    return request;
+  }
+
+  std::string RealId(const std::string& id) const {
+    return id.size() == 1 && !ids_.empty() ? ids_[static_cast<uint8_t>(id[0]) % ids_.size()] : id;
+  }
+  void Resolve(v1::BufferKey* key) const {
+    if (!key->id().empty()) key->set_id(RealId(key->id()));
+  }
+
+  template <typename Message>
+  void ScopeRequestId(Message* message) const {
+    if (!message->request_id().empty())
+      *message->mutable_request_id() += fmt::format("{:016x}", inputs_);
+  }
+
+  absl::Status Reduce(v1::ReduceRequest request) {
+    if (request.has_keep()) ScopeRequestId(request.mutable_keep());
+    v1::ReduceResponse response;
+    SEGREDUCE_RETURN_IF_ERROR(handlers_.Reduce({}, request, &response).status());
+    Require(response.results_size() == request.operations_size());
+    for (const v1::Result& result : response.results()) {
+      if (result.has_buffer()) ids_.push_back(result.buffer().id());
+      Require(result.has_buffer() || Decode(result.array(), "result").ok());
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Dispatch(Frame frame, std::string_view bytes) {
+    switch (frame) {
+      case Frame::kReduce: {
+        SEGREDUCE_ASSIGN_OR_RETURN(const auto request, Parse<v1::ReduceRequest>(bytes));
+        return Reduce(request);
+      }
+      case Frame::kCreate: {
+        SEGREDUCE_ASSIGN_OR_RETURN(auto request, Parse<v1::CreateBufferRequest>(bytes));
+        ScopeRequestId(&request);
+        v1::CreateBufferResponse response;
+        SEGREDUCE_RETURN_IF_ERROR(handlers_.CreateBuffer({}, request, &response));
+        ids_.push_back(response.buffer().id());
+        return absl::OkStatus();
+      }
+      case Frame::kWrite: {
+        SEGREDUCE_ASSIGN_OR_RETURN(auto request, Parse<v1::WriteBufferRequest>(bytes));
+        Resolve(request.mutable_buffer());
+        SEGREDUCE_ASSIGN_OR_RETURN(BufferWriter writer, handlers_.OpenWriter({}, request));
+        return Handlers::Write(writer, request).status();
+      }
+      case Frame::kCommit: {
+        SEGREDUCE_ASSIGN_OR_RETURN(auto request, Parse<v1::CommitBufferRequest>(bytes));
+        request.set_id(RealId(request.id()));
+        v1::CommitBufferResponse response;
+        return handlers_.CommitBuffer({}, request, &response);
+      }
+      case Frame::kRead: {
+        SEGREDUCE_ASSIGN_OR_RETURN(auto request, Parse<v1::ReadBufferRequest>(bytes));
+        Resolve(request.mutable_slice()->mutable_buffer());
+        v1::ReadBufferResponse response;
+        SEGREDUCE_ASSIGN_OR_RETURN(BufferReader reader,
+                                   handlers_.OpenReader({}, request, &response));
+        std::vector<std::byte> data(reader.remaining_bytes());
+        return reader.Read(data);
+      }
+      case Frame::kGet: {
+        SEGREDUCE_ASSIGN_OR_RETURN(auto request, Parse<v1::GetBufferRequest>(bytes));
+        Resolve(request.mutable_buffer());
+        v1::GetBufferResponse response;
+        return handlers_.GetBuffer({}, request, &response);
+      }
+      case Frame::kList: {
+        SEGREDUCE_ASSIGN_OR_RETURN(const auto request, Parse<v1::ListBuffersRequest>(bytes));
+        v1::ListBuffersResponse response;
+        return handlers_.ListBuffers({}, request, &response);
+      }
+      case Frame::kDelete: {
+        SEGREDUCE_ASSIGN_OR_RETURN(auto request, Parse<v1::DeleteBufferRequest>(bytes));
+        Resolve(request.mutable_buffer());
+        v1::DeleteBufferResponse response;
+        return handlers_.DeleteBuffer({}, request, &response);
+      }
+      default:
+        return Reduce(ShapedReduce(Bytes(bytes)));
+    }
+  }
+
+  std::unique_ptr<Pool> pool_ = SmallPool();
+  Handlers handlers_{*pool_, ServerOptions()};
+  std::vector<std::string> ids_;
+  uint64_t inputs_ = 0;
+};
+
+void Fuzz(Bytes input) {
+  static Player player;
+  for (int frames = 0; frames < 32 && !input.empty(); ++frames) {
+    const auto frame = static_cast<Frame>(input.Byte() % static_cast<int>(Frame::kCount));
+    player.Play(frame, input.Take(input.Short()));
+  }
+  player.Reset();
+}
+
+}  // namespace
+}  // namespace segreduce
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  segreduce::Fuzz(segreduce::Bytes({reinterpret_cast<const char*>(data), size}));
+  return 0;
+}
