@@ -1,5 +1,6 @@
 #include "server/daemon.h"
 
+#include <malloc.h>
 #include <sys/resource.h>
 
 #include <atomic>
@@ -35,6 +36,11 @@ std::atomic<int> stop_signals = 0;
 void PrepareProcess() {
   for (const int signal : {SIGTERM, SIGINT}) std::signal(signal, [](int) { ++stop_signals; });
   std::signal(SIGPIPE, SIG_IGN);
+  // Left alone, glibc returns each large message's pages, only to fault them in for the next one.
+  // Few arenas bound what it keeps instead.
+  mallopt(M_MMAP_THRESHOLD, 8 << 20);
+  mallopt(M_TRIM_THRESHOLD, 16 << 20);
+  mallopt(M_ARENA_MAX, 8);
   // Each connection takes a descriptor, and the usual soft limit is 1,024.
   if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
     files.rlim_cur = files.rlim_max;

@@ -1,6 +1,8 @@
 """Clients that send nothing, read nothing or send too much take nothing from the others."""
 
 import itertools
+import random
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -21,6 +23,7 @@ from tests.e2e.server.wire import (
     outcome,
     reason_of,
     refused,
+    resident,
     write_bytes,
 )
 
@@ -127,3 +130,36 @@ def test_a_flood_of_large_requests_stays_within_the_memory_bound(start_daemon):
     # The last two are gRPC's own refusals, of messages that it has no room to finish receiving.
     assert outcomes.keys() <= {"OK", "OVERLOADED", "RESOURCE_EXHAUSTED", "UNAVAILABLE"}
     assert Stub(daemon).works()
+
+
+def test_calls_cut_off_at_any_moment_leave_nothing_behind(start_daemon):
+    # Freed memory is overwritten, so that a call which outlives its state crashes.
+    poison = {"GLIBC_TUNABLES": "glibc.malloc.perturb=165:glibc.malloc.tcache_count=0"}
+    daemon = start_daemon(env=poison)
+    owner = Stub(daemon)
+    buffer_id = owner.zeros(MIB)
+    idle = owner.used_bytes()
+    slow = job(values=resident(id=buffer_id), fixed_length=64)
+    write = write_bytes(bytes(MIB // 2), id=buffer_id)
+    starts = [
+        lambda stub: stub.Reduce(slow, future=True),
+        lambda stub: stub.ReduceStream(on_stream(i, [slow, job()][i % 2]) for i in range(20)),
+        lambda stub: stub.WriteBuffer([write] * 6, future=True),
+        lambda stub: stub.ReadBuffer(slice={"buffer": {"id": buffer_id}}),
+    ]
+
+    def misbehave(seed):
+        chance = random.Random(seed)
+        for _ in range(25):
+            stub = Stub(daemon)
+            assert stub.works()
+            call = chance.choice(starts)(stub)
+            time.sleep(chance.random() ** 3 / 20)
+            chance.choice([call.cancel, stub.channel.close])()
+
+    with ThreadPoolExecutor(4) as clients:
+        list(clients.map(misbehave, range(4)))
+    wait_for_open_calls(daemon, 0)
+    wait_until(lambda: daemon.metric("segreduce_in_flight_bytes") == 0)
+    wait_until(lambda: owner.used_bytes() == idle)
+    assert daemon.metric("segreduce_calls_total", code="CANCELLED") > 0
