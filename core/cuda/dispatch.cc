@@ -17,6 +17,22 @@ bool NeedsSlabs(const BasicSegments<ArrayView>& segments) {
          (segments.form != SegmentForm::kOffsets || SizeOf(segments.array->spec.dtype) < 4);
 }
 
+// Ranges that follow one another, as those cut from one array of offsets do, are read as offsets.
+bool EndsAreOffsets(const CheckedJob& job) {
+  const auto& ends = job.job().segments.ends;
+  return ends && job.segments().contiguous() && SizeOf(ends->spec.dtype) >= 4;
+}
+
+bool LoadsAsVectors(const CheckedJob& checked) {
+  const Job& job = checked.job();
+  const auto aligned = [](const ArrayView& array) {
+    return reinterpret_cast<uintptr_t>(array.data) % 16 == 0;
+  };
+  return job.values.spec.width == 1 && !job.indices &&
+         (!job.segments.ends || EndsAreOffsets(checked)) && aligned(job.values) &&
+         (!job.weights || aligned(*job.weights));
+}
+
 struct ScratchPlan {
   ScratchPlan(const Job& job, const JobShape& shape) {
     const bool overlaps = job.segments.form == SegmentForm::kRanges;
@@ -62,26 +78,30 @@ absl::Status ReduceBySlabs(const CheckedJob& job, Walk walk, const ScratchPlan& 
   const int64_t slab_segments = (plan.slab_bytes >> log_bytes) - 1;
   walk.boundaries = {slab, log_bytes};
 
+  const auto set_origin = [&](const void* from, int bytes) {
+    return cudaMemcpyAsync(origin, from, bytes, cudaMemcpyDeviceToDevice, queue.stream);
+  };
+  constexpr std::string_view kDoing = "adding up lengths";
+  SEGREDUCE_CUDA_TRY(kDoing, cudaMemsetAsync(origin, 0, sizeof(int64_t), queue.stream));
+  if (form == SegmentForm::kOffsets) {
+    SEGREDUCE_CUDA_TRY(kDoing, set_origin(array->data, SizeOf(array->spec.dtype)));
+  }
+
   for (int64_t first = 0; first < job.shape().segments; first += slab_segments) {
     const auto rest = [&](const ArrayView& all, int64_t skip = 0) {
       return Integers(all.Slice(first + skip, all.spec.rows));
     };
     walk.first_segment = first;
     walk.segments = std::min(slab_segments, job.shape().segments - first);
-    Lengths lengths{.ends = rest(*array), .count = walk.segments};
-    if (form == SegmentForm::kOffsets) {
-      lengths = {rest(*array), rest(*array, 1), walk.segments, rest(*array)};
-    } else if (form == SegmentForm::kRanges) {
-      lengths = {rest(*array), rest(*ends), walk.segments};
-      walk.begins = lengths.begins;
+    if (form == SegmentForm::kRanges) {
+      walk.begins = rest(*array);
     } else if (first > 0) {
-      SEGREDUCE_CUDA_TRY("carrying lengths on",
-                         cudaMemcpyAsync(origin, slab + (slab_segments << log_bytes),
-                                         1 << log_bytes, cudaMemcpyDeviceToDevice, queue.stream));
-      lengths.origin = Integers({{log_bytes == 2 ? DType::kU32 : DType::kU64, 1}, origin});
+      SEGREDUCE_CUDA_TRY(kDoing, set_origin(slab + (slab_segments << log_bytes), 1 << log_bytes));
     }
-    SEGREDUCE_CUDA_TRY("adding up lengths",
-                       LaunchBoundaries(lengths, slab, log_bytes, scan, queue));
+    const Lengths lengths{form == SegmentForm::kLengths ? Integers() : rest(*array),
+                          ends ? rest(*ends) : rest(*array, form == SegmentForm::kOffsets),
+                          walk.segments, origin};
+    SEGREDUCE_CUDA_TRY(kDoing, LaunchBoundaries(lengths, slab, log_bytes, scan, queue));
     SEGREDUCE_RETURN_IF_ERROR(LaunchAll(walk, job.job().values.spec.dtype, passes, queue));
   }
   return absl::OkStatus();
@@ -90,7 +110,11 @@ absl::Status ReduceBySlabs(const CheckedJob& job, Walk walk, const ScratchPlan& 
 }  // namespace
 
 absl::StatusOr<Queue> MakeQueue(GpuIndex device, cudaStream_t stream) {
-  Queue queue{stream, 0, false};
+  Queue queue{stream};
+  SEGREDUCE_CUDA_TRY(
+      "measuring shared memory",
+      cudaDeviceGetAttribute(&queue.shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin,
+                             device.number()));
   SEGREDUCE_CUDA_TRY("counting multiprocessors",
                      cudaDeviceGetAttribute(&queue.multiprocessors, cudaDevAttrMultiProcessorCount,
                                             device.number()));
@@ -110,7 +134,7 @@ absl::Status Reduce(const CheckedJob& checked, std::span<void* const> results, v
   if (shape.segments == 0) return absl::OkStatus();
   const ScratchPlan plan(job, shape);
   Walk walk{.values = job.values.data,
-            .rows = job.values.spec.rows,
+            .vector_rows = LoadsAsVectors(checked) ? job.values.spec.rows : 0,
             .width = job.values.spec.width,
             .indices = job.indices ? Integers(job.indices->array) : Integers(),
             .weights = job.weights ? job.weights->data : nullptr,
@@ -123,11 +147,16 @@ absl::Status Reduce(const CheckedJob& checked, std::span<void* const> results, v
     return Error(reason::kLimitExceeded, "the segments hold more than 2^44 items in all");
   }
   const std::vector<Pass> passes = PlanPasses(job, results);
-  if (NeedsSlabs(job.segments)) return ReduceBySlabs(checked, walk, plan, passes, queue);
-  if (const auto& offsets = job.segments.array) {
-    walk.boundaries = {static_cast<const std::byte*>(offsets->data),
-                       SizeOf(offsets->spec.dtype) == 4 ? 2 : 3};
+  if (NeedsSlabs(job.segments) && !EndsAreOffsets(checked)) {
+    return ReduceBySlabs(checked, walk, plan, passes, queue);
   }
+  if (const auto& array = job.segments.ends ? job.segments.ends : job.segments.array) {
+    const int bytes = SizeOf(array->spec.dtype);
+    walk.boundaries.data =
+        static_cast<const std::byte*>(array->data) - (job.segments.ends ? bytes : 0);
+    walk.boundaries.log_bytes = bytes == 4 ? 2 : 3;
+  }
+  walk.boundaries.first = checked.segments().highest() - checked.segments().covered_items();
   return LaunchAll(walk, job.values.spec.dtype, passes, queue);
 }
 

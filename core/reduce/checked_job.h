@@ -22,6 +22,8 @@ class SegmentFacts {
   int64_t covered_items() const { return covered_items_; }
   // The highest position at which a segment ends.
   int64_t highest() const { return highest_; }
+  // Whether each segment begins where the last one ended. Only ranges may not.
+  bool contiguous() const { return contiguous_; }
 
  private:
   friend struct Validator;
@@ -31,6 +33,7 @@ class SegmentFacts {
   int64_t entries_ = 0;
   int64_t covered_items_ = 0;
   int64_t highest_ = 0;
+  bool contiguous_ = true;
 };
 
 // Likewise for indices.

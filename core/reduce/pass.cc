@@ -55,15 +55,19 @@ std::vector<Pass> PlanPasses(const Job& job, std::span<void* const> results) {
   const auto add = [&](const Operation& operation, void* result) {
     const bool skip_nan = operation.skip_nan && !IsInteger(dtype);
     const Family family = FamilyOf(operation.op, skip_nan, job);
-    const Pass alone{family, skip_nan, IsSignedInteger(dtype),
+    const Pass alone{family,
+                     skip_nan,
+                     IsSignedInteger(dtype),
                      operation.op == Op::kMax || operation.op == Op::kArgMax,
+                     0,
                      family == Family::kMoments ? operation.ddof : 0};
     const int slot = static_cast<int>(operation.op);
     auto pass = std::ranges::find_if(passes, [&](const Pass& other) {
-      return other.outputs[slot].data == nullptr && Fuse(other, alone);
+      return (other.wanted >> slot & 1) == 0 && Fuse(other, alone);
     });
     if (pass == passes.end()) pass = passes.insert(pass, alone);
     pass->family = *Fuse(*pass, alone);
+    pass->wanted |= 1U << slot;
     pass->outputs[slot] = {result, *EmptyResultBits(operation, dtype)};
   };
   // Counts go last, to ride on whatever pass the others need.

@@ -22,7 +22,7 @@ enum class Family : uint8_t {
 };
 
 struct Output {
-  void* data = nullptr;  // Null if the pass does not compute this operation.
+  void* data = nullptr;
   uint64_t empty_bits = 0;
 };
 
@@ -32,6 +32,7 @@ struct Pass {
   bool skip_nan = false;
   bool is_signed = false;  // Signed and unsigned integers share their kernels.
   bool largest = false;    // max or argmax, rather than min or argmin.
+  uint32_t wanted = 0;     // A bit for each Op that the pass computes.
   int64_t ddof = 0;
   Output outputs[kOps.size()] = {};  // By Op.
 };

@@ -14,12 +14,14 @@ struct Survey {
   int64_t first_bad = kNone;
   uint64_t highest = 0;
   uint64_t total = 0;  // Of the segments' lengths. It saturates.
+  bool jumps = false;  // Whether any range begins elsewhere than where the last one ended.
 
   // Associative and commutative, so a backend may combine in any order.
   SEGREDUCE_SHARED friend Survey operator+(const Survey& a, const Survey& b) {
     const uint64_t sum = a.total + b.total;
     return {a.first_bad < b.first_bad ? a.first_bad : b.first_bad,
-            a.highest > b.highest ? a.highest : b.highest, sum < a.total ? UINT64_MAX : sum};
+            a.highest > b.highest ? a.highest : b.highest, sum < a.total ? UINT64_MAX : sum,
+            a.jumps || b.jumps};
   }
 };
 
@@ -35,7 +37,8 @@ struct Probe {
     }
     const uint64_t begin = kind == Kind::kOffsets && i > 0 ? array.Unchecked(i - 1) : value;
     const uint64_t end = kind == Kind::kRanges ? ends.Unchecked(i) : value;
-    return {begin <= end && end <= limit ? Survey::kNone : i, end, end - begin};
+    return {begin <= end && end <= limit ? Survey::kNone : i, end, end - begin,
+            kind == Kind::kRanges && i > 0 && ends.Unchecked(i - 1) != begin};
   }
 
   Kind kind;

@@ -71,12 +71,14 @@ absl::Status ExplainSegments(const Job& job, int64_t position, Inspector& inspec
 }  // namespace
 
 struct Validator {
-  static SegmentFacts Segments(const Job& job, uint64_t total, int64_t highest) {
+  static SegmentFacts Segments(const Job& job, uint64_t total, int64_t highest,
+                               bool contiguous = true) {
     SegmentFacts facts;
     facts.form_ = job.segments.form;
     facts.entries_ = EntriesOf(job);
     facts.covered_items_ = static_cast<int64_t>(std::min<uint64_t>(total, INT64_MAX));
     facts.highest_ = highest;
+    facts.contiguous_ = contiguous;
     return facts;
   }
   static IndexFacts Indices(int64_t entries, int64_t rows_needed) {
@@ -118,7 +120,8 @@ absl::StatusOr<SegmentFacts> CheckSegments(const Job& job, Inspector& inspector)
   SEGREDUCE_ASSIGN_OR_RETURN(const Survey survey, inspector.Inspect(probe));
   if (survey.first_bad != Survey::kNone) return ExplainSegments(job, survey.first_bad, inspector);
   if (form != SegmentForm::kLengths) {
-    return Validator::Segments(job, survey.total, static_cast<int64_t>(survey.highest));
+    return Validator::Segments(job, survey.total, static_cast<int64_t>(survey.highest),
+                               !survey.jumps);
   }
   if (survey.total == probe.limit) return Validator::Segments(job, items, items);
   return Error(reason::kShapeMismatch,

@@ -59,8 +59,9 @@ grpc::ChannelArguments ArgumentsFor(const ClientOptions& options, const std::str
   // gRPC does not retry a request that is larger than this.
   arguments.SetInt(GRPC_ARG_PER_RPC_RETRY_BUFFER_SIZE, 256 << 20);
   arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
-  arguments.SetServiceConfigJSON(R"({"loadBalancingConfig": [{"round_robin": {}}])" +
-                                 (by_grpc ? "," + RetryPolicyJson() : std::string()) + "}");
+  std::string config = R"({"loadBalancingConfig": [{"round_robin": {}}])";
+  if (by_grpc) config.append(",").append(RetryPolicyJson());
+  arguments.SetServiceConfigJSON(config + "}");
   return arguments;
 }
 

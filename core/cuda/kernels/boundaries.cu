@@ -12,24 +12,42 @@ namespace {
 
 constexpr int kThreads = 256;
 
-// The origin, then each length.
-template <typename T>
-struct Increment {
+// A kBytes of 0 is for any arrays. The common ones have code of their own, free of branches, so
+// that its loads overlap.
+template <typename T, int kBytes, bool kHasBegins>
+struct LengthAt {
+  // The scan has one more output than there are lengths, and ignores its last input.
   __host__ __device__ T operator()(int i) const {
-    if (i == 0) return lengths.origin ? lengths.origin[0] : 0;
-    return lengths.ends[i - 1] - (lengths.begins ? lengths.begins[i - 1] : 0);
+    const auto at = [&](const Integers& array) {
+      const int last = static_cast<int>(lengths.count) - 1;
+      return static_cast<T>((kBytes == 0 ? array : array.WithKnownSize(kBytes))[std::min(i, last)]);
+    };
+    const bool has_begins = kBytes == 0 ? static_cast<bool>(lengths.begins) : kHasBegins;
+    return at(lengths.ends) - (has_begins ? at(lengths.begins) : 0);
   }
 
   Lengths lengths;
 };
 
-template <typename T>
-cudaError_t Scan(const Lengths& lengths, T* boundaries, void* scratch, cudaStream_t stream) {
+template <typename T, int kBytes = 0, bool kHasBegins = false>
+cudaError_t Scan(const Lengths& lengths, void* boundaries, void* scratch, cudaStream_t stream) {
   size_t bytes = ScanScratchBytes(lengths.count);
-  return cub::DeviceScan::InclusiveSum(
-      scratch, bytes,
-      thrust::make_transform_iterator(thrust::counting_iterator<int>(0), Increment<T>{lengths}),
-      boundaries, static_cast<int>(lengths.count + 1), stream);
+  const auto input = thrust::make_transform_iterator(thrust::counting_iterator<int>(0),
+                                                     LengthAt<T, kBytes, kHasBegins>{lengths});
+  return cub::DeviceScan::ExclusiveScan(scratch, bytes, input, static_cast<T*>(boundaries),
+                                        ::cuda::std::plus<>(),
+                                        cub::FutureValue<T>(static_cast<T*>(lengths.origin)),
+                                        static_cast<int>(lengths.count + 1), stream);
+}
+
+auto ScanFor(const Lengths& lengths, int log_bytes) {
+  if (log_bytes == 3) return Scan<uint64_t>;
+  const int bytes = lengths.ends.bytes();
+  if (!lengths.begins && bytes == 4) return Scan<uint32_t, 4, false>;
+  if (!lengths.begins && bytes == 8) return Scan<uint32_t, 8, false>;
+  if (lengths.begins.bytes() == bytes && bytes == 4) return Scan<uint32_t, 4, true>;
+  if (lengths.begins.bytes() == bytes && bytes == 8) return Scan<uint32_t, 8, true>;
+  return Scan<uint32_t>;
 }
 
 __global__ void LengthsKernel(const __grid_constant__ Walk walk, int64_t* counts) {
@@ -44,8 +62,7 @@ __global__ void LengthsKernel(const __grid_constant__ Walk walk, int64_t* counts
 
 cudaError_t LaunchBoundaries(const Lengths& lengths, void* boundaries, int log_bytes, void* scratch,
                              const Queue& queue) {
-  return log_bytes == 2 ? Scan(lengths, static_cast<uint32_t*>(boundaries), scratch, queue.stream)
-                        : Scan(lengths, static_cast<uint64_t*>(boundaries), scratch, queue.stream);
+  return ScanFor(lengths, log_bytes)(lengths, boundaries, scratch, queue.stream);
 }
 
 cudaError_t LaunchLengths(const Walk& walk, int64_t* counts, const Queue& queue) {

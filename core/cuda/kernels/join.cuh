@@ -52,6 +52,13 @@ struct Carries {
   Total* tails;
 };
 
+// Lets the blocks of JoinKernel take their places early. They still wait for this kernel's end.
+__device__ inline void LetJoinStart() {
+#if __CUDA_ARCH__ >= 900
+  cudaTriggerProgrammaticLaunchCompletion();
+#endif
+}
+
 // Finishes the segment at each seam, by a segmented scan of the tails. One thread stands for one
 // column of one block.
 template <typename Acc>

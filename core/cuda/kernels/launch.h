@@ -16,6 +16,7 @@ namespace segreduce::cuda {
 struct Queue {
   cudaStream_t stream;
   int multiprocessors;
+  int shared_bytes;  // The most that a block can have.
   bool overlaps_launches;
   Tuning tuning = {};
 };
@@ -32,7 +33,7 @@ struct Lengths {
   Integers begins;
   Integers ends;
   int64_t count;
-  Integers origin;  // Its first element is the first boundary. Without one, that is 0.
+  void* origin;  // The first boundary, in device memory.
 };
 
 constexpr int64_t ScanScratchBytes(int64_t count) { return 8192 + count / 16; }

@@ -43,6 +43,10 @@ cudaError_t LaunchNarrow(const Acc& acc, const Walk& walk, const Queue& queue) {
   blocks = std::max(blocks, DivideUp(walk.most_steps, int64_t{1} << 30));
   const auto carries =
       CarriesFor<Acc>(walk, walk.most_steps > tuning.narrow_lone_steps ? blocks : 1);
+  if (walk.width * sizeof(Tile<Acc>) > 48 * 1024) {  // A block gets no more unless it asks.
+    cudaFuncSetAttribute(NarrowKernel<Acc>, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                         queue.shared_bytes);
+  }
   NarrowKernel<<<carries.blocks, dim3(32, walk.width), walk.width * sizeof(Tile<Acc>),
                  queue.stream>>>(acc, walk, carries);
   return LaunchJoin(acc, walk, carries, queue);
@@ -73,7 +77,7 @@ cudaError_t LaunchPass(const Walk& walk, const Pass& pass, const Queue& queue) {
   cudaError_t error = cudaErrorInvalidValue;
   VisitAccumulator<T>(pass, [&]<typename Acc>(const Acc& acc) {
     const bool narrow = walk.width <= std::min(queue.tuning.narrow_width, kNarrowMaxWidth) &&
-                        walk.width * sizeof(Tile<Acc>) <= kNarrowSharedBytes;
+                        walk.width * sizeof(Tile<Acc>) <= queue.shared_bytes;
     error = narrow ? LaunchNarrow(acc, walk, queue) : LaunchWide(acc, walk, queue);
   });
   return error;

@@ -8,7 +8,8 @@ namespace segreduce::cuda {
 
 inline constexpr unsigned kWholeWarp = ~0U;
 
-__device__ inline int64_t BoundaryAt(const Boundaries& boundaries, int64_t i) {
+// For i > 0, or boundaries in a slab.
+__device__ inline int64_t LaterBoundaryAt(const Boundaries& boundaries, int64_t i) {
   if (boundaries.log_bytes == 2) {
     return __ldg(reinterpret_cast<const uint32_t*>(boundaries.data) + i);
   }
@@ -18,8 +19,9 @@ __device__ inline int64_t BoundaryAt(const Boundaries& boundaries, int64_t i) {
   return i * boundaries.fixed_length;
 }
 
-__device__ inline void PrefetchToL2(const void* address) {
-  asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
+__device__ inline int64_t BoundaryAt(const Boundaries& boundaries, int64_t i) {
+  if (i == 0 && boundaries.first >= 0) return boundaries.first;
+  return LaterBoundaryAt(boundaries, i);
 }
 
 // A place in the walk: within or at the end of `segment`, and just before the item at `position`.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/cuda/kernels/join.cuh"
+#include "core/cuda/kernels/segment_ends.cuh"
 #include "core/cuda/kernels/tile_loader.cuh"
 
 namespace segreduce::cuda {
@@ -11,155 +12,108 @@ namespace segreduce::cuda {
 //   Collect  reads the ends that fall in the tile, and marks them
 //   Scan     reduces the run before each mark
 //   Emit     gives each segment a lane, so that results are written side by side
-//
-// Positions within the chunk are below 2^30, so the low half of a boundary is all that is read.
 template <typename Acc>
 class ColumnWalker {
  public:
   using Total = typename Acc::Total;
   using Share = typename Tile<Acc>::Share;
 
-  // `head` receives the first segment's part, or is null if nothing comes before this chunk.
-  __device__ ColumnWalker(const Acc& acc, const Walk& walk, Tile<Acc>& tile, const Cut& from,
-                          const Cut& to, Total* head)
+  __device__ ColumnWalker(const Acc& acc, const Walk& walk, const Carries<Total>& carries,
+                          Tile<Acc>& tile, const Cut& from, const Cut& to)
       : acc_(acc),
         walk_(walk),
+        carries_(carries),
         tile_(tile),
-        head_(head),
-        segment_(from.segment),
-        left_(static_cast<int>(to.segment - from.segment)),
+        ends_(walk.boundaries, from, to),
+        at_seam_(blockIdx.x > 0),
         begin_(from.position),
-        carry_(acc.Widen(Acc::Start(), 0)) {
+        carry_(Nothing()) {
     tile.Init();
-    LookAhead(kSegmentsPerRound / 4);
   }
 
   // Takes in the positions [low, high) of the tile at `base`.
   __device__ void Consume(const Share& share, int64_t base, int low, int high) {
-    if (low == 0 && high == Tile<Acc>::kItems && !EndsBy(base, high)) {
+    if (high - low == Tile<Acc>::kItems && !ends_.EndsBy(base, high)) {
       carry_ = Acc::Join(carry_, acc_.Widen(Tile<Acc>::ReduceAll(acc_, share), base));
       return;
     }
     int count;
     do {
-      __syncwarp();
-      if (threadIdx.x == 0) {
-        tile_.boundaries[0] = low;
-        tile_.Mark(low);
-        tile_.Mark(high);
-      }
-      count = Collect(static_cast<uint32_t>(base), high);
-      const int64_t first = segment_;
-      segment_ += count;
-      left_ -= count;
-      LookAhead(count);
-      __syncwarp();
+      const int64_t first = ends_.segment();
+      count = Collect(base, low, high);
       tile_.Scan(acc_, share);
       __syncwarp();
+      if (count == 0) {
+        carry_ = Acc::Join(carry_, acc_.Widen(tile_.RunOf(low, high), base));
+        return;
+      }
       Emit(first, count, base);
       low = tile_.boundaries[count];
-    } while (count == kSegmentsPerRound && EndsBy(base, high));
-
-    const Total rest = acc_.Widen(tile_.RunOf(low, high), base);
-    carry_ = count > 0 ? rest : Acc::Join(carry_, rest);
+      begin_ = base + low;
+      carry_ = Nothing();
+    } while (count == Tile<Acc>::kRound && ends_.EndsBy(base, high));
+    carry_ = acc_.Widen(tile_.RunOf(low, high), base);
   }
 
   // Valid in lane 0.
   __device__ const Total& tail() const { return carry_; }
 
  private:
-  __device__ const std::byte* AddressOfEnd(int i) const {
-    return walk_.boundaries.data + ((segment_ + 1) << walk_.boundaries.log_bytes) +
-           (i << walk_.boundaries.log_bytes);
-  }
+  __device__ Total Nothing() const { return acc_.Widen(Acc::Start(), 0); }
 
-  // The low half of the end of the i-th segment from here.
-  __device__ uint32_t End(int i) const {
-    if (walk_.boundaries.data == nullptr) {
-      return (uint32_t(segment_) + i + 1) * uint32_t(walk_.boundaries.fixed_length);
+  __device__ int Collect(int64_t base, int low, int high) {
+    __syncwarp();
+    if (threadIdx.x == 0) {
+      tile_.boundaries[0] = low;
+      tile_.Mark(low);
+      tile_.Mark(high);
     }
-    return __ldg(reinterpret_cast<const uint32_t*>(AddressOfEnd(i)));
-  }
-
-  __device__ bool EndsBy(int64_t base, int high) const {
-    return left_ > 0 && next_end_ - static_cast<uint32_t>(base) <= high;
-  }
-
-  // Expects the next tile to have about as many segments as the last.
-  __device__ void LookAhead(int count) {
-    if (left_ > 0) next_end_ = End(0);
-    const int ahead = (threadIdx.x + 1) * 128 >> walk_.boundaries.log_bytes;
-    if (walk_.boundaries.data != nullptr && ahead < min(left_, count + 96)) {
-      PrefetchToL2(AddressOfEnd(ahead));
-    }
-  }
-
-  template <int kBatches>
-  __device__ bool CollectBatches(uint32_t base, uint32_t high, int& count) {
-    const int first = count + threadIdx.x;
-    const int most = min(left_, kSegmentsPerRound);
-    uint32_t ends[kBatches];
-#pragma unroll
-    for (int i = 0; i < kBatches; ++i) {
-      ends[i] = first + 32 * i < most ? End(first + 32 * i) : base - 1;
-    }
-    unsigned inside;
-#pragma unroll
-    for (int i = 0; i < kBatches; ++i) {
-      const uint32_t end = ends[i] - base;
-      // Empty segments share a mark, which only one lane may write at a time.
-      const bool marks = __shfl_up_sync(kWholeWarp, end, 1) != end || threadIdx.x == 0;
-      __syncwarp();
-      if (end <= high) {
-        tile_.boundaries[first + 32 * i + 1] = end;
-        if (marks) tile_.Mark(end);
-      }
-      inside = __ballot_sync(kWholeWarp, end <= high);
-      count += __popc(inside);
-    }
-    return inside == kWholeWarp && count < most;
-  }
-
-  __device__ int Collect(uint32_t base, uint32_t high) {
-    int count = 0;
-    for (bool more = CollectBatches<1>(base, high, count); more;) {
-      more = CollectBatches<4>(base, high, count);
-    }
+    const int count =
+        ends_.TakeUpTo(base, high, Tile<Acc>::kRound, [&](int i, uint32_t end, bool taken) {
+          // Empty segments share a mark, which only one lane may write at a time.
+          const bool repeats = (__shfl_up_sync(kWholeWarp, end, 1) == end) & (threadIdx.x > 0);
+          __syncwarp();
+          if (taken) tile_.boundaries[i + 1] = end;
+          if (taken & !repeats) tile_.Mark(end);
+        });
+    __syncwarp();
     return count;
   }
 
   __device__ void Emit(int64_t first, int count, int64_t base) {
-    if (count == 0) return;
-    const int64_t index = (walk_.first_segment + first) * walk_.width + threadIdx.y;
-    if (threadIdx.x == 0) {  // Only the first segment can have begun before this tile.
-      const int end = tile_.boundaries[1];
+    const int lane = threadIdx.x;
+    const int64_t index = (walk_.first_segment + first) * blockDim.y + threadIdx.y;
+    // Where there are several batches, the first is cut short so that the others fill whole lines.
+    const int lead =
+        count <= 32 ? count : 32 - (static_cast<unsigned>(walk_.first_segment + first) & 31);
+    if (lane < lead) {  // Only lane 0's segment can have begun before this tile.
+      const int begin = tile_.boundaries[lane];
+      const int end = tile_.boundaries[lane + 1];
       const Total total =
-          Acc::Join(carry_, acc_.Widen(tile_.RunOf(tile_.boundaries[0], end), base));
-      if (head_ != nullptr) {
-        *head_ = total;
+          Acc::Join(lane == 0 ? carry_ : Nothing(), acc_.Widen(tile_.RunOf(begin, end), base));
+      const int64_t start = lane == 0 ? begin_ : base + begin;
+      if (at_seam_ && lane == 0) {
+        carries_.Head(blockIdx.x, threadIdx.y) = total;
       } else {
-        acc_.Finish(total, Cell{index, begin_, base + end - begin_});
+        acc_.Finish(total, Cell{index + lane * blockDim.y, start, base + end - start});
       }
     }
-#pragma unroll 2
-    for (int i = threadIdx.x + 1; i < count; i += 32) {
+    at_seam_ = false;
+#pragma unroll 1
+    for (int i = lead + lane; i < count; i += 32) {
       const int begin = tile_.boundaries[i];
       const int end = tile_.boundaries[i + 1];
       FinishRun(acc_, tile_.RunOf(begin, end), base,
                 Cell{index + i * blockDim.y, base + begin, end - begin});
     }
-    head_ = nullptr;
-    begin_ = base + tile_.boundaries[count];
-    carry_ = acc_.Widen(Acc::Start(), 0);
   }
 
   const Acc& acc_;
   const Walk& walk_;
+  const Carries<Total>& carries_;
   Tile<Acc>& tile_;
-  Total* head_;
-  int64_t segment_;  // The open one.
-  int left_;         // How many more segments end in this chunk.
-  uint32_t next_end_ = 0;
+  SegmentEnds ends_;
+  bool at_seam_;   // Whether the open segment may have begun in an earlier block.
   int64_t begin_;  // Of the open segment.
   Total carry_;    // Its items so far.
 };
@@ -167,15 +121,16 @@ class ColumnWalker {
 // For rows of a few columns. A block is one chunk, with a warp for each column. The next tile is
 // always on its way to shared memory while this one is reduced from registers.
 template <typename Acc>
-__global__ void __launch_bounds__(32 * kNarrowMaxWidth, sizeof(typename Acc::Local) <= 8 ? 4 : 2)
+__global__ void __launch_bounds__(32 * kNarrowMaxWidth, sizeof(Tile<Acc>) < 9000 ? 3 : 2)
     NarrowKernel(const __grid_constant__ Acc acc, const __grid_constant__ Walk walk,
-                 const Carries<typename Acc::Total> carries) {
+                 const __grid_constant__ Carries<typename Acc::Total> carries) {
   constexpr int kItems = Tile<Acc>::kItems;
-  extern __shared__ uint4 shared[];
+  extern __shared__ __align__(128) std::byte shared[];
   auto* tiles = reinterpret_cast<Tile<Acc>*>(shared);
   Tile<Acc>& tile = tiles[threadIdx.y];
   const int block = blockIdx.x;
 
+  LetJoinStart();
   const MergePath path(walk, gridDim.x);
   Cut from;
   Cut to;
@@ -186,9 +141,8 @@ __global__ void __launch_bounds__(32 * kNarrowMaxWidth, sizeof(typename Acc::Loc
   int64_t base = from.position - low;
   int rest = static_cast<int>(to.position - base);
   TileLoader<Acc> loader(walk, tiles, from.segment);
-  ColumnWalker<Acc> walker(acc, walk, tile, from, to,
-                           block > 0 ? &carries.Head(block, threadIdx.y) : nullptr);
   loader.Start(base, low, min(rest, kItems));
+  ColumnWalker<Acc> walker(acc, walk, carries, tile, from, to);
   if (gridDim.x > 1 && threadIdx.x == 0 && threadIdx.y == 0) {
     carries.WriteSeam(walk, path, block, 1, from, to);
   }

@@ -22,6 +22,14 @@ __global__ void __launch_bounds__(kThreads) SurveyKernel(Probe probe, Survey* pa
   Survey survey;
   int64_t i = blockIdx.x * (kThreads * kUnroll) + threadIdx.x;
   for (; i + kThreads * (kUnroll - 1) < probe.count; i += gridDim.x * (kThreads * kUnroll)) {
+    if constexpr (kKind == Probe::Kind::kIndices) {  // Good indices need only their maximum.
+      uint64_t highest = 0;
+#pragma unroll
+      for (int j = 0; j < kUnroll; ++j)
+        highest = max(highest, probe.array.Unchecked(i + j * kThreads));
+      survey.highest = max(survey.highest, highest);
+      if (highest < probe.limit) continue;
+    }
 #pragma unroll
     for (int j = 0; j < kUnroll; ++j) survey = survey + probe(i + j * kThreads);
   }
@@ -45,7 +53,7 @@ auto KernelFor(const Probe& probe) {
 cudaError_t LaunchSurvey(const Probe& probe, Survey* parts, int* count, const Queue& queue) {
   *count =
       static_cast<int>(std::min<int64_t>(probe.count / (kThreads * kUnroll) + 1,
-                                         std::min(2 * queue.multiprocessors, kMaxSurveyParts)));
+                                         std::min(4 * queue.multiprocessors, kMaxSurveyParts)));
   KernelFor(probe)<<<*count, kThreads, 0, queue.stream>>>(probe, parts);
   return cudaGetLastError();
 }

@@ -9,7 +9,8 @@
 namespace segreduce::cuda {
 
 // A tile's elements in shared memory. They arrive striped across lanes, as global memory wants, and
-// leave as one run for each lane. Permuting the 16-byte vectors keeps both free of bank conflicts.
+// leave as one run for each lane. Permuting the vectors of each 128-byte line keeps both free of
+// bank conflicts. Padding would too, but a copy into a misaligned line takes more requests to L2.
 template <typename T, int kPerLane>
 struct Stage {
   static constexpr int kPerVector = 16 / sizeof(T);
@@ -18,20 +19,28 @@ struct Stage {
     T elements[kPerLane];
   };
 
-  __device__ uint4* Vector(unsigned i) { return &vectors[i ^ (i >> 3 & 3)]; }
-  __device__ T* Element(unsigned i) {
-    return reinterpret_cast<T*>(Vector(i / kPerVector)) + i % kPerVector;
+  // At i + more, which have no bits in common. A constant `more` then costs almost nothing.
+  __device__ uint4* Vector(unsigned i, unsigned more = 0) { return At<uint4>(i * 16, more * 16); }
+  __device__ T* Element(unsigned i, unsigned more = 0) {
+    return At<T>(i * sizeof(T), more * sizeof(T));
   }
   __device__ Run Read(int lane) {
     struct {
       uint4 vectors[kVectorsPerLane];
     } run;
 #pragma unroll
-    for (int i = 0; i < kVectorsPerLane; ++i) run.vectors[i] = *Vector(lane * kVectorsPerLane + i);
+    for (int i = 0; i < kVectorsPerLane; ++i) run.vectors[i] = *Vector(lane * kVectorsPerLane, i);
     return BitCast<Run>(run);
   }
 
-  uint4 vectors[32 * kVectorsPerLane];
+  template <typename Part>
+  __device__ Part* At(unsigned byte, unsigned more) {
+    const auto permute = [](unsigned at) { return at ^ (at >> 3 & 0x70); };
+    const unsigned at = (permute(byte) ^ (permute(more) & 0x70)) + (permute(more) & ~0x70U);
+    return reinterpret_cast<Part*>(bytes + at);
+  }
+
+  alignas(128) std::byte bytes[32 * sizeof(Run)];
 };
 
 // One warp's shared memory, and the reductions over the tile that it holds in registers.
@@ -40,11 +49,17 @@ struct Tile {
   using Local = typename Acc::Local;
   static constexpr int kPerLane = ItemsPerLane(sizeof(typename Acc::Item), sizeof(Local));
   static constexpr int kItems = 32 * kPerLane;
+  static constexpr int kRound = kItems;  // The most segments that one scan serves.
   static_assert(kItems <= kMaxRun && kPerLane + 6 <= kMaxChain);
 
   using ItemStage = Stage<typename Acc::Item, kPerLane>;
   using WeightStage = Stage<typename Acc::Real, kPerLane>;
   struct NoWeights {};
+  struct RangeTable {
+    static constexpr int kRanges = (kItems * sizeof(Local) - 128) / sizeof(int64_t);
+    int64_t shifts[kRanges];  // From a position in the tile to its item.
+    unsigned starts[32];      // A bit for each position.
+  };
   struct alignas(kPerLane < 16 ? kPerLane : 16) Marks {
     uint32_t words[kPerLane / 4];
   };
@@ -60,7 +75,7 @@ struct Tile {
     typename WeightStage::Run weights;
   };
 
-  __device__ void Init() { marks[threadIdx.x] = {}; }
+  __device__ void Init() { marks[threadIdx.x + 1] = {}; }
 
   __device__ Share Read() {
     if constexpr (Acc::kWeighted) return {items.Read(threadIdx.x), weights.Read(threadIdx.x)};
@@ -81,15 +96,14 @@ struct Tile {
 
   // Asks Scan to end a run just before position `end`. A byte for each, since atomics on bits
   // would take turns.
-  __device__ void Mark(int end) {
-    if (end > 0) reinterpret_cast<uint8_t*>(marks)[end - 1] = 1;
-  }
+  __device__ void Mark(int end) { reinterpret_cast<uint8_t*>(marks + 1)[end - 1] = 1; }
 
   // Reduces each run between marks, and clears the marks. Its cost is the same wherever they are.
   __device__ void Scan(const Acc& acc, const Share& share) {
     const int lane = threadIdx.x;
-    const Marks mine = marks[lane];
-    marks[lane] = {};
+    const Marks mine = marks[lane + 1];
+    marks[lane + 1] = {};
+    Local* const my_states = states + lane * (kPerLane + 1) + 1;
     unsigned ends = 0;
 #pragma unroll
     for (int i = 0; i < kPerLane / 4; ++i) {
@@ -101,7 +115,7 @@ struct Tile {
     for (int i = 0; i < kPerLane; ++i) {
       run = share.Add(acc, run, i);
       if (ends >> i & 1) {
-        states[i][lane] = run;
+        my_states[i] = run;
         run = Acc::Start();
       }
     }
@@ -118,21 +132,24 @@ struct Tile {
     }
     run = cub::ShuffleUp<32>(run, 1, 0, kWholeWarp);
     if (ends != 0 && lane > 0) {
-      Local& first = states[__ffs(ends) - 1][lane];
+      Local& first = my_states[__ffs(ends) - 1];
       first = Acc::Merge(run, first);
     }
   }
 
   // After Scan, for neighbouring marks.
   __device__ Local RunOf(unsigned begin, unsigned end) const {
-    return begin < end ? states[(end - 1) % kPerLane][(end - 1) / kPerLane] : Acc::Start();
+    return begin < end ? states[end + (end - 1) / kPerLane] : Acc::Start();
   }
 
   ItemStage items;
   [[no_unique_address]] std::conditional_t<Acc::kWeighted, WeightStage, NoWeights> weights;
-  Local states[kPerLane][32 + 32 / kPerLane];  // Padded so that neighbours are in different banks.
-  Marks marks[32];
-  uint16_t boundaries[kSegmentsPerRound + 1];
+  union {
+    Local states[32 * (kPerLane + 1)];  // A gap after each lane's keeps them in different banks.
+    RangeTable ranges;                  // The loader's, between two tiles.
+  };
+  Marks marks[1 + 32];  // The first takes the mark for position 0, and is never read.
+  uint16_t boundaries[kRound + 1];
 };
 
 }  // namespace segreduce::cuda

@@ -1,7 +1,6 @@
 #pragma once
 
-#include <cuda_pipeline_primitives.h>
-
+#include "core/cuda/kernels/async_copy.cuh"
 #include "core/cuda/kernels/tile.cuh"
 
 namespace segreduce::cuda {
@@ -19,10 +18,7 @@ class TileLoader {
 
   // Loads the positions [low, high) of the tile at `base`, for all of the block's columns.
   __device__ void Start(int64_t base, int low, int high) {
-    const bool whole_vectors = walk_.width == 1 && !walk_.indices && !walk_.begins &&
-                               base + Tile<Acc>::kItems <= walk_.rows && IsAligned(walk_.values) &&
-                               IsAligned(walk_.weights);
-    if (whole_vectors) {
+    if (base + kItems <= walk_.vector_rows) {
       CopyVectors(tiles_->items, static_cast<const Item*>(walk_.values) + base, high);
       if constexpr (Acc::kWeighted) {
         CopyVectors(tiles_->weights, static_cast<const Real*>(walk_.weights) + base, high);
@@ -38,84 +34,108 @@ class TileLoader {
   __device__ static void Wait() { __pipeline_wait_prior(0); }
 
  private:
-  __device__ static bool IsAligned(const void* data) {
-    return reinterpret_cast<uintptr_t>(data) % 16 == 0;
-  }
+  static constexpr int kItems = Tile<Acc>::kItems;
 
   template <typename AnyStage, typename T>
   __device__ static void CopyVectors(AnyStage& stage, const T* from, int high) {
+    const uint4* vectors = reinterpret_cast<const uint4*>(from) + threadIdx.x;
+    const int room = high - threadIdx.x * AnyStage::kPerVector;
 #pragma unroll
-    for (int i = 0; i < AnyStage::kVectorsPerLane; ++i) {
-      const int vector = 32 * i + threadIdx.x;
-      if (vector * AnyStage::kPerVector < high) {
-        __pipeline_memcpy_async(stage.Vector(vector), from + vector * AnyStage::kPerVector, 16);
-      }
-    }
-  }
-
-  template <typename T>
-  __device__ static void Copy(T* to, const T* from) {
-    if constexpr (sizeof(T) >= 4) {
-      __pipeline_memcpy_async(to, from, sizeof(T));
-    } else {
-      *to = BitCast<T>(__ldg(reinterpret_cast<const Unsigned<sizeof(T)>*>(from)));
+    for (int i = 0; i < 32 * AnyStage::kVectorsPerLane; i += 32) {
+      if (i * AnyStage::kPerVector < room) StartCopy(stage.Vector(threadIdx.x, i), vectors + i);
     }
   }
 
   __device__ void CopyItem(int column, int at, int64_t item) const {
     const int64_t row = walk_.indices ? walk_.indices[item] : item;
-    Copy(tiles_[column].items.Element(at),
-         static_cast<const Item*>(walk_.values) + row * walk_.width + column);
+    StartCopy(tiles_[column].items.Element(at),
+              static_cast<const Item*>(walk_.values) + row * blockDim.y + column);
     if constexpr (Acc::kWeighted) {
-      Copy(tiles_[column].weights.Element(at), static_cast<const Real*>(walk_.weights) + item);
+      StartCopy(tiles_[column].weights.Element(at), static_cast<const Real*>(walk_.weights) + item);
     }
   }
 
   // Neighbouring threads take neighbouring elements, whichever warp's column those are.
-  __device__ void CopyRows(int64_t base, int low, int high) const {
+  __device__ void CopyRows(int64_t first_item, int low, int high) const {
     const unsigned thread = threadIdx.y * 32 + threadIdx.x;
     const int first = __fdividef(thread + 0.5F, blockDim.y);
     const int column = thread - first * blockDim.y;
-    if (!Acc::kWeighted && !walk_.indices && low == 0 && high == Tile<Acc>::kItems) {
-      const Item* from = static_cast<const Item*>(walk_.values) + base * walk_.width + thread;
+    if (!Acc::kWeighted && !walk_.indices && low == 0 && high == kItems) {
+      const Item* from = static_cast<const Item*>(walk_.values) + first_item * blockDim.y + thread;
 #pragma unroll
-      for (int i = 0; i < Tile<Acc>::kPerLane; ++i) {
-        Copy(tiles_[column].items.Element(first + 32 * i), from + 32 * i * blockDim.y);
+      for (int i = 0; i < kItems; i += 32, from += 32 * blockDim.y) {
+        StartCopy(tiles_[column].items.Element(first, i), from);
       }
       return;
     }
 #pragma unroll 4
-    for (int at = low + first; at < high; at += 32) CopyItem(column, at, base + at);
+    for (int at = low + first; at < high; at += 32) CopyItem(column, at, first_item + at);
   }
 
+  // Lists the ranges in the tile, 32 at a time, and copies them whenever the list is full or done.
   __device__ void CopyRanges(int64_t base, int low, int high) {
     const int lane = threadIdx.x;
-    for (unsigned done = kWholeWarp; done == kWholeWarp; segment_ += __popc(done)) {
-      const int64_t segment = segment_ + lane;
-      int64_t begin = high;
-      int64_t end = high + 1;
-      int64_t shift = 0;  // From a position in the tile to its item.
-      if (segment < walk_.segments) {
-        begin = BoundaryAt(walk_.boundaries, segment) - base;
-        end = BoundaryAt(walk_.boundaries, segment + 1) - base;
-        shift = walk_.begins[segment] - begin;
+    auto& table = tiles_[threadIdx.y].ranges;
+    int listed = 0;
+    for (bool more = true; more;) {
+      const int64_t segment = min(segment_ + lane, walk_.segments);
+      const int64_t begin = LaterBoundaryAt(walk_.boundaries, segment) - base;
+      const int64_t end =
+          LaterBoundaryAt(walk_.boundaries, min(segment + 1, walk_.segments)) - base;
+      const int64_t shift = walk_.begins[min(segment, walk_.segments - 1)] - begin;
+      if (const int64_t ahead = segment_ + 64 + 16 * lane; lane < 4 && ahead < walk_.segments) {
+        PrefetchToL2(walk_.boundaries.data + (ahead << walk_.boundaries.log_bytes));
+        PrefetchToL2(static_cast<const std::byte*>(walk_.begins.data()) +
+                     ahead * walk_.begins.bytes());
       }
       // Empty ranges at the very end wait for the next tile: this block may not own them.
-      done = __ballot_sync(kWholeWarp, end <= high && begin < high);
+      const unsigned done = __ballot_sync(kWholeWarp, end <= high && begin < high);
+      segment_ += __popc(done);
+      more = done == kWholeWarp;
       const int from = min(max(begin, int64_t{low}), int64_t{high});
       const int to = min(end, int64_t{high});
-      const bool is_long = to - from > kShortRange;
-#pragma unroll 1
-      for (int at = from; at < to && !is_long; ++at) CopyItem(threadIdx.y, at, at + shift);
-      for (unsigned rest = __ballot_sync(kWholeWarp, is_long); rest != 0; rest &= rest - 1) {
-        const int owner = __ffs(rest) - 1;
-        const int its_to = __shfl_sync(kWholeWarp, to, owner);
-        const int64_t its_shift = __shfl_sync(kWholeWarp, shift, owner);
-#pragma unroll 1
-        for (int at = __shfl_sync(kWholeWarp, from, owner) + lane; at < its_to; at += 32) {
-          CopyItem(threadIdx.y, at, at + its_shift);
-        }
+      if (__any_sync(kWholeWarp, lane == 0 && to - from == kItems)) {
+        return CopyRows(__shfl_sync(kWholeWarp, shift, 0), low, high);
       }
+
+      if (listed == 0) table.starts[lane] = 0;
+      __syncwarp();
+      const unsigned present = __ballot_sync(kWholeWarp, from < to);
+      if (from < to) {
+        table.shifts[listed + __popc(present & ~(kWholeWarp << lane))] = shift;
+        atomicOr(&table.starts[from / 32], 1U << from % 32);
+      }
+      listed += __popc(present);
+      if (more && listed + 32 <= table.kRanges) continue;
+      __syncwarp();
+      const int stop = __shfl_sync(kWholeWarp, to, 31);
+      if (Acc::kWeighted || walk_.indices) {
+        ForEachListed<1>(
+            stop, [&](int first, int64_t item) { CopyItem(threadIdx.y, first + lane, item); });
+      } else {
+        const Item* values = static_cast<const Item*>(walk_.values) + threadIdx.y;
+        ForEachListed<8>(stop, [&](int first, int64_t item) {
+          StartCopy(tiles_[threadIdx.y].items.Element(lane, first), values + item * blockDim.y);
+        });
+      }
+      __syncwarp();
+      listed = 0;
+    }
+  }
+
+  // Calls copy(first, item) for each listed position first + lane below `stop`. A position finds
+  // its range by counting those that start by it.
+  template <int kUnroll, typename Copy>
+  __device__ void ForEachListed(int stop, Copy copy) const {
+    const int lane = threadIdx.x;
+    const auto& table = tiles_[threadIdx.y].ranges;
+    int started = -1;
+#pragma unroll kUnroll
+    for (int first = 0; first < kItems; first += 32) {
+      const unsigned starts = table.starts[first / 32];
+      const int range = started + __popc(starts << (31 - lane));
+      if (range >= 0 && first + lane < stop) copy(first, table.shifts[range] + (first + lane));
+      started += __popc(starts);
     }
   }
 

@@ -10,25 +10,22 @@ namespace segreduce::cuda {
 struct Tuning {
   // Rows up to this wide go to the narrow kernel, one warp to a column, if its tiles fit.
   int narrow_width = 8;
-  int narrow_warps_per_multiprocessor = 256;
+  int narrow_warps_per_multiprocessor = 160;
   int narrow_min_steps = 1024;
   // A job this small runs in one block, which saves the launch that joins blocks.
   int narrow_lone_steps = 4096;
 
-  int wide_blocks_per_multiprocessor = 32;
+  int wide_blocks_per_multiprocessor = 24;
   int wide_min_steps = 32;
 };
 
 inline constexpr int kNarrowMaxWidth = 8;
-inline constexpr int kNarrowSharedBytes = 48 * 1024;  // What every GPU gives a block unasked.
-inline constexpr int kSegmentsPerRound = 512;
-// A lane copies a range up to this long by itself; a longer one takes the whole warp.
-inline constexpr int kShortRange = 8;
+inline constexpr int kBatchesInFlight = 7;  // Of 32 segments' ends.
 
-// 64 bytes of items for each lane, or fewer where the states would crowd out other warps.
+// Larger tiles spread their fixed cost thinner, but leave room in shared memory for fewer warps.
 constexpr int ItemsPerLane(size_t item_bytes, size_t state_bytes) {
-  if (item_bytes <= 2 && state_bytes <= 4) return 32;
-  return item_bytes == 1 || (item_bytes < 8 && state_bytes <= 16) ? 16 : 8;
+  if (state_bytes <= 4) return 32;
+  return item_bytes == 1 || state_bytes <= 16 ? 16 : 8;
 }
 
 inline constexpr int kWideThreads = 128;

@@ -11,6 +11,7 @@ struct Boundaries {
   const std::byte* data = nullptr;
   int log_bytes = 0;
   int64_t fixed_length = 0;
+  int64_t first = -1;  // The first boundary, if the host knows it; then `data` need not hold it.
 };
 
 // No chunk may have 2^30 steps, and the carries of 2^14 chunks always fit.
@@ -21,7 +22,7 @@ inline constexpr int64_t kMaxSteps = int64_t{1} << 44;
 // shape of segments, not even millions of empty ones, gives one block more work than another.
 struct Walk {
   const void* values;
-  int64_t rows;
+  int64_t vector_rows;  // All rows if they are one contiguous, aligned column; else 0.
   int64_t width;
   Integers indices;
   const void* weights;

@@ -61,7 +61,7 @@ class RowWalker {
         --steps;
         begin = end;
         end = next_end;
-        next_end = Boundary(++segment + 2);
+        next_end = LaterBoundaryAt(walk_.boundaries, min(++segment + 2, walk_.segments));
       }
     }
     shared_.closed[threadIdx.x] = closed;
@@ -78,6 +78,7 @@ class RowWalker {
 
  private:
   using Row = Vector<Item, kColumns>;
+  using RowBits = std::conditional_t<sizeof(Row) == 16, uint4, Unsigned<sizeof(Row)>>;
 
   __device__ Total& Tail(int c) const { return shared_.tails[c][threadIdx.x]; }
 
@@ -86,50 +87,48 @@ class RowWalker {
     for (int c = 0; c < kColumns; ++c) locals_[c] = Acc::Start();
   }
 
-  // Issues every load before the first use. row_of(i) is the row of the i-th item.
-  template <typename RowOf>
-  __device__ void LoadPacked(int count, Row (&rows)[kRowsInFlight], RowOf row_of) const {
-    using Bits = std::conditional_t<sizeof(Row) == 16, uint4, Unsigned<sizeof(Row)>>;
-    const Item* values = static_cast<const Item*>(walk_.values) + columns_.first;
-    const Item* addresses[kRowsInFlight];
-#pragma unroll
-    for (int i = 0; i < kRowsInFlight; ++i) {
-      addresses[i] = values + row_of(i) * walk_.width;
-    }
-#pragma unroll
-    for (int i = 0; i < kRowsInFlight; ++i) {
-      if (i < count) rows[i] = BitCast<Row>(__ldg(reinterpret_cast<const Bits*>(addresses[i])));
-    }
-  }
+  using Addresses = const Item* [kRowsInFlight];
 
-  __device__ void LoadSpaced(int64_t item, int count, Row (&rows)[kRowsInFlight]) const {
-    const auto* values = static_cast<const Unsigned<sizeof(Item)>*>(walk_.values) + columns_.first;
+  __device__ void Locate(int64_t item, int count, Addresses& addresses) const {
+    const auto each = [&](auto row_of) {
+      const Item* values = static_cast<const Item*>(walk_.values) + columns_.first;
 #pragma unroll
-    for (int i = 0; i < kRowsInFlight; ++i) {
-      if (i >= count) break;
-      const auto* row = values + (walk_.indices ? walk_.indices[item + i] : item + i) * walk_.width;
-#pragma unroll
-      for (int c = 0; c < kColumns; ++c) {
-        rows[i].elements[c] =
-            BitCast<Item>(__ldg(row + (columns_.Has(c) ? c * columns_.stride : 0)));
-      }
-    }
-  }
-
-  __device__ void AddRows(int64_t item, int count, int run) {
-    Row rows[kRowsInFlight] = {};  // Set, or they would hold registers all round the loop.
-    const auto gather = [&]<typename Index>(Index) {
-      const Index* indices = static_cast<const Index*>(walk_.indices.data()) + item;
-      LoadPacked(count, rows, [&](int i) { return i < count ? __ldg(indices + i) : 0; });
+      for (int i = 0; i < kRowsInFlight; ++i) addresses[i] = values + row_of(i) * walk_.width;
     };
-    if (columns_.packed && !walk_.indices) {
-      LoadPacked(count, rows, [&](int i) { return item + i; });
-    } else if (columns_.packed && walk_.indices.bytes() == 4) {
-      gather(uint32_t{});
-    } else if (columns_.packed && walk_.indices.bytes() == 8) {
-      gather(int64_t{});
+    const auto gather = [&](const Integers& indices) {
+      each([&](int i) { return i < count ? indices[item + i] : 0; });
+    };
+    if (!walk_.indices) return each([&](int i) { return item + i; });
+    // With no branch between them, the loads of the indices overlap.
+    if (walk_.indices.bytes() == 4) return gather(walk_.indices.WithKnownSize(4));
+    if (walk_.indices.bytes() == 8) return gather(walk_.indices.WithKnownSize(8));
+    gather(walk_.indices);
+  }
+
+  // Issues every load before the first use.
+  __device__ void AddRows(int64_t item, int count, int run) {
+    Addresses addresses;
+    Locate(item, count, addresses);
+    Row rows[kRowsInFlight] = {};  // Set, or they would hold registers all round the loop.
+    if (columns_.packed) {
+#pragma unroll
+      for (int i = 0; i < kRowsInFlight; ++i) {
+        // Streamed rows leave the cache first, so results stay until their lines are full.
+        if (i < count)
+          rows[i] = BitCast<Row>(__ldcs(reinterpret_cast<const RowBits*>(addresses[i])));
+      }
     } else {
-      LoadSpaced(item, count, rows);
+#pragma unroll
+      for (int i = 0; i < kRowsInFlight; ++i) {
+#pragma unroll
+        for (int c = 0; c < kColumns; ++c) {
+          if (i < count && columns_.Has(c)) {
+            rows[i].elements[c] =
+                BitCast<Item>(__ldg(reinterpret_cast<const Unsigned<sizeof(Item)>*>(addresses[i]) +
+                                    c * columns_.stride));
+          }
+        }
+      }
     }
     const auto* weights = static_cast<const typename Acc::Real*>(walk_.weights);
 #pragma unroll
@@ -192,6 +191,7 @@ __global__ void __launch_bounds__(kWideThreads,
                                           threadIdx.x % layout.group_threads);
   const bool active = group < layout.groups && columns.Has(0);
 
+  LetJoinStart();
   const MergePath path(walk, carries.blocks * layout.groups);
   Cut block_from;
   Cut block_to;

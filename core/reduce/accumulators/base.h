@@ -77,7 +77,7 @@ struct Accumulator {
   }
 
   SEGREDUCE_SHARED bool Wants(Op op) const {
-    return pass.outputs[static_cast<int>(op)].data != nullptr;
+    return (pass.wanted >> static_cast<int>(op) & 1) != 0;
   }
 
   template <typename Result>

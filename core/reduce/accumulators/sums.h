@@ -45,11 +45,14 @@ struct Sum : Accumulator<T> {
   SEGREDUCE_SHARED static Total Widen(Local sum, int64_t) { return {sum}; }
   SEGREDUCE_SHARED static Total Join(const Total& a, const Total& b) { return a + b; }
   SEGREDUCE_SHARED void Finish(const Total& total, const auto& cell) const {
+    FinishLocal(total.value(), cell);
+  }
+  template <typename Number>
+  SEGREDUCE_SHARED void FinishLocal(Number sum, const auto& cell) const {
     const bool empty = cell.length == 0;
-    if (this->Wants(Op::kSum)) this->Write(Op::kSum, cell, empty, Local(total.value()));
-    if (this->Wants(Op::kMean)) {
-      this->Write(Op::kMean, cell, empty, Local(total.value() / double(cell.length)));
-    }
+    if (this->Wants(Op::kSum)) this->Write(Op::kSum, cell, empty, Local(sum));
+    if (this->Wants(Op::kMean))
+      this->Write(Op::kMean, cell, empty, Local(sum / Number(cell.length)));
     if (this->Wants(Op::kCount)) this->Write(Op::kCount, cell, false, cell.length);
   }
 };

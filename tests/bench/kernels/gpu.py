@@ -109,6 +109,7 @@ def forms(harness: Harness) -> None:
         yield Job(values, by_size)
         yield Job(values, offsets, form="lengths")
         yield Job(values, offsets, form="ranges")
+        yield Job(values, offsets, form="ranges", gaps=True)
         yield Job(
             values, offsets, form="ranges", order=torch.randperm(len(offsets) - 1, device="cuda")
         )
@@ -124,7 +125,7 @@ def forms(harness: Harness) -> None:
 
     print_table(
         "Other forms of segments, f32 sum (share of the limit)",
-        ["Shape", "Offsets, sorted by length", "`lengths`", "`ranges`", "`ranges`, shuffled"],
+        ["Shape", "Sorted by length", "`lengths`", "`ranges`", "With gaps", "Shuffled"],
         ((s, *(_percent(harness.measure(job).share) for job in jobs(s))) for s in FOUR_SHAPES),
     )
     print_table(

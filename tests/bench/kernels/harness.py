@@ -84,10 +84,13 @@ class Job:
     ops: Sequence[str] = ("sum",)
     form: str = "offsets"  # Or ranges, lengths or fixed_length, made from the offsets.
     order: Tensor | None = None  # Of the ranges.
+    gaps: bool = False  # Whether ranges leave out each segment's last item.
     indices: Tensor | None = None
 
     def bounds(self) -> tuple[Tensor, Tensor]:
         begins, ends = self.offsets[:-1], self.offsets[1:]
+        if self.gaps:
+            ends = torch.where(ends - begins > 1, ends - 1, ends)
         return (begins, ends) if self.order is None else (begins[self.order], ends[self.order])
 
     def verify(self, op: str, result: Tensor) -> None:
@@ -165,6 +168,6 @@ class Harness:
         for op, result in zip(job.ops, results, strict=True):
             if verify:
                 job.verify(op, result)
-        moved = int(job.offsets[-1]) * job.values[0].nbytes
+        moved = int((ends - begins).sum()) * job.values[0].nbytes
         moved += sum(array.nbytes for array in operands[1:] + results if array is not None)
         return Timing(ms, moved / self.bytes_per_ms)

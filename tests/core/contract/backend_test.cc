@@ -1,5 +1,6 @@
 #include "tests/core/contract/backend_test.h"
 
+#include "absl/strings/match.h"
 #include "core/cpu/cpu_backend.h"
 #include "core/cuda/cuda_backend.h"
 #include "core/reduce/error.h"
@@ -11,7 +12,11 @@ void BackendTest::SetUp() {
     device_ = std::move(OpenCpuDevices({}).front());
   } else {
     auto inventory = OpenCudaDevices({});
-    if (!inventory.ok()) GTEST_SKIP() << inventory.status().message();
+    // A GPU that is there but does not open, as after a fault, is a failure.
+    if (!absl::StartsWith(inventory.status().message(), "GPU ") && !inventory.ok()) {
+      GTEST_SKIP() << inventory.status().message();
+    }
+    ASSERT_EQ(inventory.status(), absl::OkStatus());
     device_ = std::move(inventory->devices.front());
   }
   stream_ = device_->NewStream(/*urgent=*/false).value();

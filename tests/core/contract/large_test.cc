@@ -72,6 +72,9 @@ TEST_P(Large, PositionsPast2To32) {
     EXPECT_THAT(results[0].elements(), ElementsAre(10, kItems - 5013, 13, 4992));
     EXPECT_THAT(results[1].elements(), ElementsAre(0, 0, 0, 4988));
   }
+  const S overlapping = S::Ranges(offsets.Slice(0, 3), offsets.Slice(2, 5));
+  EXPECT_THAT(Reduce({values, overlapping, {{Op::kSum}}}).value()[0].elements(),
+              ElementsAre(kItems - 5003, kItems - 5000, 5005));
 }
 
 TEST_P(Large, MoreSegmentsThanOneSlab) {

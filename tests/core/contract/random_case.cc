@@ -75,6 +75,10 @@ class Draw {
     begins.push_back(margin);
     for (const Number length : Lengths(items - 2 * margin))
       begins.push_back(begins.back() + length);
+    if (form == 3 && OneIn(2)) {
+      const Numbers first = Positions({begins.begin(), begins.end() - 1});
+      return CaseSegments::Ranges(first, Positions({begins.begin() + 1, begins.end()}));
+    }
     return CaseSegments::Offsets(Positions(begins));
   }
 
