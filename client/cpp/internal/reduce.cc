@@ -62,7 +62,7 @@ class StagedCall {
   absl::Status Stage(Daemon& daemon, int64_t payload_bytes, Input& input, Temporaries& cleanup) {
     Origin origin;
     if (const auto* source = std::get_if<ArraySource>(&input)) {
-      origin = ArraySource{source->spec, [&](std::span<std::byte> to) {
+      origin = ArraySource{source->spec, [this, source](std::span<std::byte> to) {
                              ForbidRepeat();
                              return source->read(to);
                            }};
