@@ -138,15 +138,16 @@ std::vector<ResidentBuffer*> Residency::Locked::SparesOn(GpuIndex device, Buffer
   return spares;
 }
 
-Residency::Locked::Room Residency::Locked::RoomOn(GpuIndex device, BufferList needed) const {
+Residency::Locked::Room Residency::Locked::RoomOn(GpuIndex device, BufferList needed,
+                                                  std::span<ResidentBuffer* const> held) const {
   Room room{.lasting_bytes = residency_.settled_bytes_[device]};
   for (const ResidentBuffer* spare : SparesOn(device, needed)) {
     room.lasting_bytes -= spare->device_bytes();
     if (Idle(spare->copies.at(device))) room.evictable_bytes += spare->device_bytes();
   }
-  for (const auto& buffer : needed) {
-    // A deleted buffer's memory comes free too, but not for a call that uses it.
-    if (!residency_.settled_.contains(buffer.get()) && buffer->copies.contains(device)) {
+  for (ResidentBuffer* buffer : held) {
+    // Any other deleted buffer's memory comes free.
+    if (!residency_.settled_.contains(buffer) && buffer->copies.contains(device)) {
       room.lasting_bytes += buffer->device_bytes();
     }
   }

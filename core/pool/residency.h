@@ -49,7 +49,8 @@ class Residency {
 
     absl::StatusOr<std::shared_ptr<DeviceCopy>> MainCopy(const ResidentBuffer& buffer) const;
     // Both leave the `needed` buffers alone. Eviction takes the least recently used first.
-    Room RoomOn(GpuIndex device, BufferList needed) const;
+    // The `held` ones, each listed once, stay in memory for as long as the caller waits.
+    Room RoomOn(GpuIndex device, BufferList needed, std::span<ResidentBuffer* const> held) const;
     void Evict(GpuIndex device, int64_t bytes, BufferList needed, DroppedCopies& dropped);
 
    private:

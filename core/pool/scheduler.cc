@@ -11,7 +11,8 @@
 namespace segreduce {
 namespace {
 
-// Waiting calls can hold deleted buffers whose memory each other needs. This parts them.
+// A call that queues for one buffer's lock can hold another that is deleted, and whose memory the
+// lock's holder waits for. This parts them.
 constexpr auto kLongestWait = std::chrono::minutes(1);
 
 // Each call that queues for a buffer's device, while another device would have been quicker but
@@ -52,6 +53,7 @@ absl::StatusOr<Berth> Scheduler::Place(const Demand& demand, const Patience& pat
   }
   Ledger::Waiter waiter(ledger_);
   std::optional<TimePoint> waiting_since;
+  Undo waiting;
   while (true) {
     Attempt attempt{demand, waiter};
     SEGREDUCE_RETURN_IF_ERROR(Try(attempt));
@@ -59,13 +61,40 @@ absl::StatusOr<Berth> Scheduler::Place(const Demand& demand, const Patience& pat
     attempt.held.clear();
     if (attempt.wait_for == nullptr) continue;
 
-    if (!waiting_since) waiting_since = patience.Now();
+    if (!waiting_since) {
+      waiting_since = patience.Now();
+      waiting = JoinWaiting(demand);
+    }
     if (patience.Now() - *waiting_since > kLongestWait) {
       return Error(reason::kOverloaded, "other calls have held the device's memory for a minute");
     }
     waiter.Wait(attempt.wait_for->index, attempt.wait_for->need_bytes, patience.Nap());
     SEGREDUCE_RETURN_IF_ERROR(patience.Check());
   }
+}
+
+Undo Scheduler::JoinWaiting(const Demand& demand) {
+  const std::lock_guard lock(waiting_mutex_);
+  return Undo([this, place = waiting_.insert(waiting_.end(), &demand)] {
+    const std::lock_guard erasing(waiting_mutex_);
+    waiting_.erase(place);
+  });
+}
+
+// A call may count on the deleted buffers that earlier waiting calls hold, but not on its own or
+// on later ones'. So no two calls wait for each other.
+Residency::Locked::Room Scheduler::RoomFor(const Demand& demand, GpuIndex device,
+                                           const Residency::Locked& locked) {
+  std::vector<ResidentBuffer*> held;
+  const auto add = [&](const Demand* holder) {
+    for (const auto& buffer : holder->buffers) held.push_back(buffer.get());
+  };
+  add(&demand);
+  const std::lock_guard lock(waiting_mutex_);
+  std::for_each(std::ranges::find(waiting_, &demand), waiting_.end(), add);
+  std::ranges::sort(held);
+  held.erase(std::unique(held.begin(), held.end()), held.end());
+  return locked.RoomOn(device, demand.buffers, held);
 }
 
 absl::Status Scheduler::Try(Attempt& attempt) {
@@ -119,7 +148,7 @@ void Scheduler::Describe(Attempt& attempt, Residency::Locked& locked) {
     candidate.free_bytes =
         account.free_bytes() - attempt.waiter.BytesAhead(index, candidate.need_bytes);
     if (candidate.need_bytes > candidate.free_bytes) {
-      const Residency::Locked::Room room = locked.RoomOn(index, demand.buffers);
+      const Residency::Locked::Room room = RoomFor(demand, index, locked);
       candidate.spare_bytes = room.evictable_bytes;
       attempt.eventual_bytes[index] = account.budget_bytes - room.lasting_bytes;
     }

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <list>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <vector>
 
@@ -51,7 +53,10 @@ class Scheduler {
  private:
   struct Attempt;
 
+  Undo JoinWaiting(const Demand& demand);
   absl::Status Try(Attempt& attempt);
+  Residency::Locked::Room RoomFor(const Demand& demand, GpuIndex device,
+                                  const Residency::Locked& locked);
   void Describe(Attempt& attempt, Residency::Locked& locked);
   absl::Status Occupy(Attempt& attempt, const Candidate& chosen, Residency::Locked& locked);
   absl::Status ExplainRefusal(const Attempt& attempt) const;
@@ -59,6 +64,8 @@ class Scheduler {
   Inventory& devices_;
   Ledger& ledger_;
   Residency& residency_;
+  std::mutex waiting_mutex_;
+  std::list<const Demand*> waiting_;  // For memory, in order of arrival.
 };
 
 }  // namespace segreduce

@@ -1,5 +1,6 @@
 // Each test holds a call still inside a device, and looks at what other calls can do meanwhile.
 
+#include <array>
 #include <atomic>
 
 #include "tests/core/pool/rig.h"
@@ -169,6 +170,34 @@ TEST(ConcurrencyTest, ARunningCallKeepsItsBufferThroughExpiryAndDeletion) {
   barrier.Open();
   EXPECT_THAT(running.get(), ElementsAre(Large().size()));
   Must(heir.get());
+  rig.ExpectNoLeak();
+}
+
+TEST(ConcurrencyTest, TwoCallsNeverWaitForEachOthersDeletedBuffers) {
+  Rig rig({.devices = {1}, .budget_bytes = 6 * kMiB + 512 * kKiB});
+  const std::array buffers = {Must(rig.Upload(Large())), Must(rig.Upload(Large()))};
+  const Numbers small = Filled(kMiB, 1);
+  Barrier barrier;
+  rig.hook = barrier.Stopping(kReduce);
+  auto running = Start([&] { return rig.Result(Total(small)); });
+  barrier.AwaitArrivals();
+
+  std::array<Watched, 2> watched;
+  std::vector<std::future<absl::Status>> waiting(2);
+  for (const int i : {0, 1}) {
+    waiting[i] = Start([&, i] {
+      Call call = Total(buffers[i]);
+      call.indices = ArrayView(Large());
+      return rig.As(watched[i].caller()).Reduce(call).status();
+    });
+    watched[i].UntilWaiting();
+  }
+  for (const BufferState& buffer : buffers) Must(rig.pool->DeleteBuffer({}, Key(buffer)));
+  Must(rig.Upload(small));  // Now each fits only once the other has ended.
+  barrier.Open();
+  EXPECT_TRUE(FailsWith(waiting[0].get(), reason::kDeviceMemoryFull));
+  Must(waiting[1].get());
+  running.get();
   rig.ExpectNoLeak();
 }
 
