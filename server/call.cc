@@ -33,6 +33,10 @@ TimePoint SteadyDeadline(std::chrono::system_clock::time_point deadline) {
 
 }  // namespace
 
+void Call::Task::WillMove(int64_t bytes) const {
+  if (bytes >= kSlowMessageBytes) away_.HandOver();
+}
+
 absl::Status Call::Task::Parse(Parcel& parcel, google::protobuf::Message* message) const {
   grpc::ByteBuffer bytes;
   bytes.Swap(&parcel.bytes);
@@ -44,7 +48,7 @@ absl::Status Call::Task::Parse(Parcel& parcel, google::protobuf::Message* messag
                              size, services_.options.max_message_bytes));
   }
   SEGREDUCE_RETURN_IF_ERROR(parcel.charge.Add(size));
-  if (size >= kSlowMessageBytes) away_.HandOver();
+  WillMove(size);
   if (size >= kCountFieldsFromBytes) {
     grpc::ProtoBufferReader reader(&bytes);
     SEGREDUCE_RETURN_IF_ERROR(CheckFieldCount(reader, *message->GetDescriptor()));

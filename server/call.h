@@ -72,6 +72,8 @@ class Call {
   class Task {
    public:
     const Caller& caller() const { return caller_; }
+    // Passes the loop on at once if moving this much takes longer than that does.
+    void WillMove(int64_t bytes) const;
     // Charges for the parcel's bytes, and frees them.
     absl::Status Parse(Parcel& parcel, google::protobuf::Message* message) const;
     // Charges for the results too, and records the metrics.

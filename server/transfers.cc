@@ -85,7 +85,7 @@ class ReadBufferCall final : public Call {
       SEGREDUCE_RETURN_IF_ERROR(task.Parse(parcel, &request));
       SEGREDUCE_ASSIGN_OR_RETURN(reader_,
                                  services().handlers.OpenReader(task.caller(), request, &first));
-      return Fetch(first.SerializeAsString(), parcel);
+      return Fetch(task, first.SerializeAsString(), parcel);
     });
     if (!status.ok()) return Finish(status);
     next_ = std::move(parcel);
@@ -98,7 +98,8 @@ class ReadBufferCall final : public Call {
       if (reader_->remaining_bytes() == 0) return FinishWith(std::move(piece));
       Write(std::move(piece));
       Parcel following = NewParcel();
-      const absl::Status status = Work([&](const Task&) { return Fetch({}, following); });
+      const absl::Status status =
+          Work([&](const Task& task) { return Fetch(task, {}, following); });
       if (!status.ok()) return Finish(status);
       next_ = std::move(following);
     }
@@ -106,10 +107,11 @@ class ReadBufferCall final : public Call {
 
   // Makes a message of the serialised fields in `head` and the next data. It frames the data by
   // hand, so that the device copies straight into the memory that gRPC sends.
-  absl::Status Fetch(std::string head, Parcel& parcel) {
+  absl::Status Fetch(const Task& task, std::string head, Parcel& parcel) {
     const int64_t most = std::min(kPieceBytes, services().options.max_message_bytes / 16 * 8);
     const int64_t bytes = std::min(most, reader_->remaining_bytes());
     SEGREDUCE_RETURN_IF_ERROR(parcel.charge.Add(bytes));
+    task.WillMove(bytes);
     std::array<uint8_t, 6> prefix = {v1::ReadBufferResponse::kDataFieldNumber << 3 | 2};
     head.append(prefix.data(),
                 google::protobuf::io::CodedOutputStream::WriteVarint32ToArray(bytes, &prefix[1]));

@@ -60,12 +60,15 @@ class CpuStream final : public Stream {
     return absl::OkStatus();
   }
   absl::Status Wait() override { return absl::OkStatus(); }
+  std::byte* Window() override { return window_; }
 
  private:
   static absl::Status Copy(void* to, const void* from, int64_t bytes) {
     if (bytes > 0) std::memcpy(to, from, bytes);
     return absl::OkStatus();
   }
+
+  alignas(kDeviceAlignment) std::byte window_[kWindowBytes];
 };
 
 class CpuDevice final : public Device {

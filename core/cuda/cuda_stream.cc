@@ -25,7 +25,7 @@ class CudaStream final : public Stream {
     SEGREDUCE_RETURN_IF_ERROR(Select(device_));
     SEGREDUCE_ASSIGN_OR_RETURN(stream_, NewStreamHandle(urgent));
     SEGREDUCE_ASSIGN_OR_RETURN(queue_, MakeQueue(device_, stream_.get()));
-    SEGREDUCE_ASSIGN_OR_RETURN(pinned_, NewPinned(2 * kHalfBytes + kSurveyBytes));
+    SEGREDUCE_ASSIGN_OR_RETURN(pinned_, NewPinned(2 * kHalfBytes + kWindowBytes + kSurveyBytes));
     for (EventOwner& owner : copied_) {
       cudaEvent_t event = nullptr;
       SEGREDUCE_CUDA_TRY("making an event",
@@ -115,7 +115,7 @@ class CudaStream final : public Stream {
 
   absl::StatusOr<Survey> Inspect(const Probe& probe) override {
     SEGREDUCE_RETURN_IF_ERROR(Select(device_));
-    return cuda::Inspect(probe, pinned_.get() + 2 * kHalfBytes, queue_);
+    return cuda::Inspect(probe, Window() + kWindowBytes, queue_);
   }
 
   absl::Status Reduce(const CheckedJob& job, std::span<void* const> results,
@@ -130,6 +130,8 @@ class CudaStream final : public Stream {
     claimed_bytes_ = 0;
     return absl::OkStatus();
   }
+
+  std::byte* Window() override { return pinned_.get() + 2 * kHalfBytes; }
 
  private:
   std::byte* Half(int64_t which) const { return pinned_.get() + which * kHalfBytes; }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/cuda/method.h"
 #include "core/cuda/status.h"
 #include "core/device/device.h"
 #include "core/reduce/accumulators/visit.h"
@@ -17,10 +18,13 @@ bool NeedsSlabs(const BasicSegments<ArrayView>& segments) {
          (segments.form != SegmentForm::kOffsets || SizeOf(segments.array->spec.dtype) < 4);
 }
 
+bool HasReadableEnds(const Job& job) {
+  return job.segments.ends && SizeOf(job.segments.ends->spec.dtype) >= 4;
+}
+
 // Ranges that follow one another, as those cut from one array of offsets do, are read as offsets.
 bool EndsAreOffsets(const CheckedJob& job) {
-  const auto& ends = job.job().segments.ends;
-  return ends && job.segments().contiguous() && SizeOf(ends->spec.dtype) >= 4;
+  return HasReadableEnds(job.job()) && job.segments().contiguous();
 }
 
 bool LoadsAsVectors(const CheckedJob& checked) {
@@ -44,7 +48,7 @@ struct ScratchPlan {
     int64_t job_bytes = shape.result_bytes;
     ForEachOperand(job, [&](auto, const ArrayView& array) { job_bytes += array.spec.bytes(); });
     slab_bytes = AlignUp(std::min(8 * (shape.segments + 1),
-                                  std::clamp(job_bytes / 26, kMinSlabBytes, int64_t{1} << 30)));
+                                  std::min(kMinSlabBytes + job_bytes / 24, int64_t{1} << 30)));
     scan_bytes = AlignUp(ScanScratchBytes(slab_bytes / 4));
     origin_bytes = kDeviceAlignment;
   }
@@ -55,21 +59,48 @@ struct ScratchPlan {
   int64_t origin_bytes = 0;
 };
 
-absl::Status LaunchAll(const Walk& walk, DType dtype, std::span<const Pass> passes,
+struct Task {
+  Pass pass;
+  Method method;
+};
+
+cudaError_t Launch(const Walk& walk, DType dtype, const Task& task, const Queue& queue) {
+  const auto& [pass, method] = task;
+  if (method.kernel == Kernel::kBlockSum) return LaunchBlockSums(walk, pass, queue);
+  if (method.kernel == Kernel::kLengths) {
+    void* counts = pass.outputs[static_cast<int>(Op::kCount)].data;
+    return LaunchLengths(walk, static_cast<int64_t*>(counts), queue);
+  }
+  return VisitItemType(
+      dtype, [&]<typename T>(T) { return LaunchPass<T>(walk, task.pass, task.method, queue); });
+}
+
+absl::Status LaunchAll(const Walk& walk, DType dtype, std::span<const Task> tasks,
                        const Queue& queue) {
-  for (const Pass& pass : passes) {
-    auto* counts = static_cast<int64_t*>(pass.outputs[static_cast<int>(Op::kCount)].data);
-    SEGREDUCE_CUDA_TRY("launching a reduction", pass.family == Family::kLength
-                                                    ? LaunchLengths(walk, counts, queue)
-                                                    : VisitItemType(dtype, [&]<typename T>(T) {
-                                                        return LaunchPass<T>(walk, pass, queue);
-                                                      }));
+  for (const Task& task : tasks) {
+    SEGREDUCE_CUDA_TRY("launching a reduction", Launch(walk, dtype, task, queue));
   }
   return absl::OkStatus();
 }
 
+// The walk for segments that the kernels read where they are.
+Walk InPlace(const CheckedJob& job, Walk walk) {
+  const auto& [form, array, ends, fixed_length] = job.job().segments;
+  if (const auto& offsets = ends ? ends : array) {
+    const int bytes = SizeOf(offsets->spec.dtype);
+    walk.boundaries.data = static_cast<const std::byte*>(offsets->data) - (ends ? bytes : 0);
+    walk.boundaries.log_bytes = bytes == 4 ? 2 : 3;
+  }
+  if (job.segments().contiguous()) {
+    walk.boundaries.first = job.segments().highest() - job.segments().covered_items();
+  } else {
+    walk.begins = Integers(*array);
+  }
+  return walk;
+}
+
 absl::Status ReduceBySlabs(const CheckedJob& job, Walk walk, const ScratchPlan& plan,
-                           std::span<const Pass> passes, const Queue& queue) {
+                           std::span<const Task> tasks, const Queue& queue) {
   const auto& [form, array, ends, fixed_length] = job.job().segments;
   std::byte* slab = static_cast<std::byte*>(walk.carries) + plan.carry_bytes;
   std::byte* scan = slab + plan.slab_bytes;
@@ -77,6 +108,7 @@ absl::Status ReduceBySlabs(const CheckedJob& job, Walk walk, const ScratchPlan& 
   const int log_bytes = job.segments().covered_items() <= UINT32_MAX ? 2 : 3;
   const int64_t slab_segments = (plan.slab_bytes >> log_bytes) - 1;
   walk.boundaries = {slab, log_bytes};
+  walk.laid_out = true;
 
   const auto set_origin = [&](const void* from, int bytes) {
     return cudaMemcpyAsync(origin, from, bytes, cudaMemcpyDeviceToDevice, queue.stream);
@@ -102,7 +134,7 @@ absl::Status ReduceBySlabs(const CheckedJob& job, Walk walk, const ScratchPlan& 
                           ends ? rest(*ends) : rest(*array, form == SegmentForm::kOffsets),
                           walk.segments, origin};
     SEGREDUCE_CUDA_TRY(kDoing, LaunchBoundaries(lengths, slab, log_bytes, scan, queue));
-    SEGREDUCE_RETURN_IF_ERROR(LaunchAll(walk, job.job().values.spec.dtype, passes, queue));
+    SEGREDUCE_RETURN_IF_ERROR(LaunchAll(walk, job.job().values.spec.dtype, tasks, queue));
   }
   return absl::OkStatus();
 }
@@ -133,31 +165,31 @@ absl::Status Reduce(const CheckedJob& checked, std::span<void* const> results, v
   const JobShape& shape = checked.shape();
   if (shape.segments == 0) return absl::OkStatus();
   const ScratchPlan plan(job, shape);
-  Walk walk{.values = job.values.data,
-            .vector_rows = LoadsAsVectors(checked) ? job.values.spec.rows : 0,
-            .width = job.values.spec.width,
-            .indices = job.indices ? Integers(job.indices->array) : Integers(),
-            .weights = job.weights ? job.weights->data : nullptr,
-            .boundaries = {.fixed_length = job.segments.fixed_length},
-            .segments = shape.segments,
-            .most_steps = checked.segments().covered_items() + shape.segments,
-            .carries = scratch,
-            .carry_bytes = plan.carry_bytes};
+  const Walk walk{.values = job.values.data,
+                  .vector_rows = LoadsAsVectors(checked) ? job.values.spec.rows : 0,
+                  .width = job.values.spec.width,
+                  .indices = job.indices ? Integers(job.indices->array) : Integers(),
+                  .weights = job.weights ? job.weights->data : nullptr,
+                  .boundaries = {.fixed_length = job.segments.fixed_length},
+                  .segments = shape.segments,
+                  .most_steps = checked.segments().covered_items() + shape.segments,
+                  .carries = scratch,
+                  .carry_bytes = plan.carry_bytes};
   if (walk.most_steps > kMaxSteps) {
     return Error(reason::kLimitExceeded, "the segments hold more than 2^44 items in all");
   }
-  const std::vector<Pass> passes = PlanPasses(job, results);
-  if (NeedsSlabs(job.segments) && !EndsAreOffsets(checked)) {
-    return ReduceBySlabs(checked, walk, plan, passes, queue);
+  std::vector<Task> in_place;
+  std::vector<Task> by_slabs;
+  for (const Pass& pass : PlanPasses(job, results)) {
+    const Method method = ChooseMethod(checked, pass, queue);
+    const bool readable = !NeedsSlabs(job.segments) || EndsAreOffsets(checked) ||
+                          (HasReadableEnds(job) && method.kernel != Kernel::kBalanced);
+    (readable ? in_place : by_slabs).push_back({pass, method});
   }
-  if (const auto& array = job.segments.ends ? job.segments.ends : job.segments.array) {
-    const int bytes = SizeOf(array->spec.dtype);
-    walk.boundaries.data =
-        static_cast<const std::byte*>(array->data) - (job.segments.ends ? bytes : 0);
-    walk.boundaries.log_bytes = bytes == 4 ? 2 : 3;
+  if (!by_slabs.empty()) {
+    SEGREDUCE_RETURN_IF_ERROR(ReduceBySlabs(checked, walk, plan, by_slabs, queue));
   }
-  walk.boundaries.first = checked.segments().highest() - checked.segments().covered_items();
-  return LaunchAll(walk, job.values.spec.dtype, passes, queue);
+  return LaunchAll(InPlace(checked, walk), job.values.spec.dtype, in_place, queue);
 }
 
 absl::StatusOr<Survey> Inspect(const Probe& probe, void* pinned, const Queue& queue) {

@@ -19,6 +19,8 @@ constexpr int64_t AlignUp(int64_t bytes) {
   return (bytes + kDeviceAlignment - 1) / kDeviceAlignment * kDeviceAlignment;
 }
 
+inline constexpr int64_t kWindowBytes = 64 << 10;
+
 // Owns device memory, and frees it on the device that it came from, from any thread. It must
 // outlive all queued work that uses it, and must not outlive its Device.
 using DeviceMemory = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
@@ -49,6 +51,9 @@ class Stream : public Inspector {
   virtual absl::Status Reduce(const CheckedJob& job, std::span<void* const> results,
                               void* scratch) = 0;
   virtual absl::Status Wait() = 0;
+  // kWindowBytes of aligned host memory that Reduce can use as if it were the device's, or null.
+  // Each access is slow, but a tiny job saves its copies. Touch it only while the stream is idle.
+  virtual std::byte* Window() { return nullptr; }
 };
 
 // A GPU, or a CPU in its place. Thread-safe. Errors are those of Stream.

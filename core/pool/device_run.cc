@@ -42,7 +42,7 @@ int64_t DeviceRun::WorkingBytes(const BoundJob& job, const Device& device) {
 absl::Status DeviceRun::Execute(Lane& lane, const Patience& patience) {
   Stream& stream = *lane.stream;
   lap_start_ = patience.Now();
-  SEGREDUCE_RETURN_IF_ERROR(Allocate());
+  SEGREDUCE_RETURN_IF_ERROR(Allocate(stream.Window()));
   SEGREDUCE_RETURN_IF_ERROR(FillCopies(stream, patience));
   if (lost_source_) return absl::AbortedError("the device that held an operand failed");
   SEGREDUCE_ASSIGN_OR_RETURN(Job placed, UploadOperands(lane));
@@ -67,7 +67,7 @@ absl::Status DeviceRun::Execute(Lane& lane, const Patience& patience) {
   return absl::OkStatus();
 }
 
-absl::Status DeviceRun::Allocate() {
+absl::Status DeviceRun::Allocate(std::byte* window) {
   Device& device = *berth_.device->device;
   const std::vector<ArraySpec>& specs = job_.shape().results;
   if (sink_ == nullptr) {
@@ -80,11 +80,20 @@ absl::Status DeviceRun::Allocate() {
     }
   }
   SEGREDUCE_ASSIGN_OR_RETURN(memory_, device.Allocate(berth_.working.bytes()));
-  scratch_ = memory_.get() + job_.inline_bytes();
+  const int64_t result_bytes = sink_ != nullptr ? AlignedResultBytes(job_.shape()) : 0;
+  scratch_ = memory_.get() + job_.inline_bytes() + result_bytes;
+
+  // Each result is written once, but overlapping ranges may read an operand any number of times.
+  constexpr int64_t kHalf = kWindowBytes / 2;
+  operands_in_window_ = window != nullptr && job_.inline_bytes() <= kHalf && job_.covered_items() &&
+                        job_.TouchedBytes() <= kWindowBytes;
+  results_in_window_ = window != nullptr && result_bytes <= kHalf;
+  operands_ = operands_in_window_ ? window : memory_.get();
   if (sink_ != nullptr) {
+    std::byte* result = results_in_window_ ? window + kHalf : scratch_ - result_bytes;
     for (const ArraySpec& spec : specs) {
-      results_.push_back(scratch_);
-      scratch_ += AlignUp(spec.bytes());
+      results_.push_back(result);
+      result += AlignUp(spec.bytes());
     }
   }
   return absl::OkStatus();
@@ -126,16 +135,18 @@ absl::StatusOr<Job> DeviceRun::UploadOperands(Lane& lane) {
       const std::byte* const rows = berth_.slots[*input.buffer].copy->memory.get();
       return {spec, rows + input.first_row * spec.row_bytes()};
     }
-    std::byte* const to = memory_.get() + offset;
+    std::byte* const to = operands_ + offset;
     if (spec.bytes() > 0 && packed) {
-      std::memcpy(Staging(lane) + offset, host, spec.bytes());
+      std::memcpy(operands_in_window_ ? to : Staging(lane) + offset, host, spec.bytes());
     } else if (spec.bytes() > 0 && status.ok()) {
       status = lane.stream->Upload(to, host, spec.bytes());
     }
     offset += AlignUp(spec.bytes());
     return {spec, to};
   });
-  if (packed && offset > 0) status = lane.stream->Upload(memory_.get(), Staging(lane), offset);
+  if (packed && !operands_in_window_ && offset > 0) {
+    status = lane.stream->Upload(operands_, Staging(lane), offset);
+  }
   SEGREDUCE_RETURN_IF_ERROR(status);
   return placed;
 }
@@ -156,7 +167,11 @@ absl::Status DeviceRun::DownloadResults(Lane& lane) {
     Lap(times_.transfer);
     return absl::OkStatus();
   }
-  if (specs.size() == 1) {
+  if (results_in_window_) {
+    SEGREDUCE_RETURN_IF_ERROR(lane.stream->Wait());
+    for (size_t i = 0; i < specs.size(); ++i)
+      std::memcpy(targets[i], results_[i], specs[i].bytes());
+  } else if (specs.size() == 1) {
     SEGREDUCE_RETURN_IF_ERROR(lane.stream->Download(targets[0], results_[0], specs[0].bytes()));
   } else {
     const std::byte* from = Staging(lane);

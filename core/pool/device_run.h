@@ -32,7 +32,7 @@ class DeviceRun {
   bool lost_source() const { return lost_source_; }
 
  private:
-  absl::Status Allocate();
+  absl::Status Allocate(std::byte* window);
   absl::Status FillCopies(Stream& stream, const Patience& patience);
   absl::StatusOr<Job> UploadOperands(Lane& lane);
   absl::Status DownloadResults(Lane& lane);
@@ -45,10 +45,13 @@ class DeviceRun {
   StageTimes& times_;
   TimePoint lap_start_;
   bool lost_source_ = false;
+  bool operands_in_window_ = false;
+  bool results_in_window_ = false;
 
   Undo extra_booking_;
   DeviceMemory memory_;
   std::vector<std::shared_ptr<DeviceCopy>> kept_;
+  std::byte* operands_ = nullptr;  // The inline ones.
   std::vector<void*> results_;
   std::byte* scratch_ = nullptr;
 };

@@ -22,6 +22,7 @@ class SegmentFacts {
   int64_t covered_items() const { return covered_items_; }
   // The highest position at which a segment ends.
   int64_t highest() const { return highest_; }
+  int64_t longest() const { return longest_; }
   // Whether each segment begins where the last one ended. Only ranges may not.
   bool contiguous() const { return contiguous_; }
 
@@ -33,6 +34,7 @@ class SegmentFacts {
   int64_t entries_ = 0;
   int64_t covered_items_ = 0;
   int64_t highest_ = 0;
+  int64_t longest_ = 0;
   bool contiguous_ = true;
 };
 

@@ -14,6 +14,7 @@ struct Survey {
   int64_t first_bad = kNone;
   uint64_t highest = 0;
   uint64_t total = 0;  // Of the segments' lengths. It saturates.
+  uint64_t longest = 0;
   bool jumps = false;  // Whether any range begins elsewhere than where the last one ended.
 
   // Associative and commutative, so a backend may combine in any order.
@@ -21,7 +22,7 @@ struct Survey {
     const uint64_t sum = a.total + b.total;
     return {a.first_bad < b.first_bad ? a.first_bad : b.first_bad,
             a.highest > b.highest ? a.highest : b.highest, sum < a.total ? UINT64_MAX : sum,
-            a.jumps || b.jumps};
+            a.longest > b.longest ? a.longest : b.longest, a.jumps || b.jumps};
   }
 };
 
@@ -33,11 +34,11 @@ struct Probe {
     const uint64_t value = array.Unchecked(i);
     if (kind == Kind::kIndices) return {value < limit ? Survey::kNone : i, value, 0};
     if (kind == Kind::kLengths) {
-      return {array.is_signed() && value > INT64_MAX ? i : Survey::kNone, 0, value};
+      return {array.is_signed() && value > INT64_MAX ? i : Survey::kNone, 0, value, value};
     }
     const uint64_t begin = kind == Kind::kOffsets && i > 0 ? array.Unchecked(i - 1) : value;
     const uint64_t end = kind == Kind::kRanges ? ends.Unchecked(i) : value;
-    return {begin <= end && end <= limit ? Survey::kNone : i, end, end - begin,
+    return {begin <= end && end <= limit ? Survey::kNone : i, end, end - begin, end - begin,
             kind == Kind::kRanges && i > 0 && ends.Unchecked(i - 1) != begin};
   }
 

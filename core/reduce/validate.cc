@@ -28,6 +28,10 @@ int64_t ItemsOf(const Job& job) {
 }
 int64_t EntriesOf(const Job& job) { return job.segments.array ? job.segments.array->spec.rows : 0; }
 
+bool CoversAll(SegmentForm form) {
+  return form == SegmentForm::kLengths || form == SegmentForm::kFixedLength;
+}
+
 // One element, fetched to be named in an error.
 struct Entry {
   uint64_t value;
@@ -71,14 +75,14 @@ absl::Status ExplainSegments(const Job& job, int64_t position, Inspector& inspec
 }  // namespace
 
 struct Validator {
-  static SegmentFacts Segments(const Job& job, uint64_t total, int64_t highest,
-                               bool contiguous = true) {
+  static SegmentFacts Segments(const Job& job, const Survey& survey) {
     SegmentFacts facts;
     facts.form_ = job.segments.form;
     facts.entries_ = EntriesOf(job);
-    facts.covered_items_ = static_cast<int64_t>(std::min<uint64_t>(total, INT64_MAX));
-    facts.highest_ = highest;
-    facts.contiguous_ = contiguous;
+    facts.covered_items_ = static_cast<int64_t>(std::min<uint64_t>(survey.total, INT64_MAX));
+    facts.highest_ = static_cast<int64_t>(CoversAll(facts.form_) ? survey.total : survey.highest);
+    facts.longest_ = static_cast<int64_t>(survey.longest);
+    facts.contiguous_ = !survey.jumps;
     return facts;
   }
   static IndexFacts Indices(int64_t entries, int64_t rows_needed) {
@@ -94,8 +98,7 @@ struct Validator {
 
 bool SegmentFacts::Prove(const Job& job) const {
   if (job.segments.form != form_ || EntriesOf(job) != entries_) return false;
-  const bool covers_all = form_ == SegmentForm::kLengths || form_ == SegmentForm::kFixedLength;
-  return covers_all ? highest_ == ItemsOf(job) : highest_ <= ItemsOf(job);
+  return CoversAll(form_) ? highest_ == ItemsOf(job) : highest_ <= ItemsOf(job);
 }
 
 bool IndexFacts::Prove(const Job& job) const {
@@ -109,21 +112,20 @@ Inspector& HostInspector() {
 
 absl::StatusOr<SegmentFacts> CheckSegments(const Job& job, Inspector& inspector) {
   const auto& [form, array, ends, fixed_length] = job.segments;
-  const int64_t items = ItemsOf(job);
-  if (form == SegmentForm::kFixedLength) return Validator::Segments(job, items, items);
+  const auto items = static_cast<uint64_t>(ItemsOf(job));
+  if (form == SegmentForm::kFixedLength) {
+    return Validator::Segments(job,
+                               {.total = items, .longest = static_cast<uint64_t>(fixed_length)});
+  }
 
   const Probe probe{form == SegmentForm::kOffsets  ? Probe::Kind::kOffsets
                     : form == SegmentForm::kRanges ? Probe::Kind::kRanges
                                                    : Probe::Kind::kLengths,
-                    Integers(*array), ends ? Integers(*ends) : Integers(), array->spec.rows,
-                    static_cast<uint64_t>(items)};
+                    Integers(*array), ends ? Integers(*ends) : Integers(), array->spec.rows, items};
   SEGREDUCE_ASSIGN_OR_RETURN(const Survey survey, inspector.Inspect(probe));
   if (survey.first_bad != Survey::kNone) return ExplainSegments(job, survey.first_bad, inspector);
-  if (form != SegmentForm::kLengths) {
-    return Validator::Segments(job, survey.total, static_cast<int64_t>(survey.highest),
-                               !survey.jumps);
-  }
-  if (survey.total == probe.limit) return Validator::Segments(job, items, items);
+  if (form != SegmentForm::kLengths || survey.total == items)
+    return Validator::Segments(job, survey);
   return Error(reason::kShapeMismatch,
                fmt::format("lengths add up to {}{}, but there are {} items", survey.total,
                            survey.total == UINT64_MAX ? " or more" : "", items));

@@ -53,8 +53,8 @@ auto ScanFor(const Lengths& lengths, int log_bytes) {
 __global__ void LengthsKernel(const __grid_constant__ Walk walk, int64_t* counts) {
   for (int64_t i = blockIdx.x * kThreads + threadIdx.x; i < walk.segments * walk.width;
        i += gridDim.x * kThreads) {
-    const int64_t segment = walk.width == 1 ? i : i / walk.width;
-    counts[i] = BoundaryAt(walk.boundaries, segment + 1) - BoundaryAt(walk.boundaries, segment);
+    const Extent extent = ExtentOf(walk, walk.width == 1 ? i : i / walk.width);
+    counts[i] = extent.end - extent.begin;
   }
 }
 

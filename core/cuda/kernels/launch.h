@@ -21,9 +21,19 @@ struct Queue {
   Tuning tuning = {};
 };
 
-// T is one of VisitItemType's.
+enum class Kernel : uint8_t { kBalanced, kShort, kBlockSum, kLengths };
+
+struct Method {
+  Kernel kernel = Kernel::kBalanced;
+  int lanes = 0;  // Of the short kernel, for each column of a segment.
+};
+
+// Runs the balanced or the short kernel. T is one of VisitItemType's.
 template <typename T>
-cudaError_t LaunchPass(const Walk& walk, const Pass& pass, const Queue& queue);
+cudaError_t LaunchPass(const Walk& walk, const Pass& pass, Method method, const Queue& queue);
+
+// Sums one f32 column with CUB, which gives each segment a block.
+cudaError_t LaunchBlockSums(const Walk& walk, const Pass& pass, const Queue& queue);
 
 // Writes each segment's length to every column of `counts`.
 cudaError_t LaunchLengths(const Walk& walk, int64_t* counts, const Queue& queue);

@@ -4,6 +4,7 @@
 
 #include "core/cuda/kernels/launch.h"
 #include "core/cuda/kernels/narrow.cuh"
+#include "core/cuda/kernels/short.cuh"
 #include "core/cuda/kernels/wide.cuh"
 #include "core/reduce/accumulators/visit.h"
 
@@ -53,6 +54,17 @@ cudaError_t LaunchNarrow(const Acc& acc, const Walk& walk, const Queue& queue) {
 }
 
 template <typename Acc>
+cudaError_t LaunchShort(const Acc& acc, const Walk& walk, int lanes, const Queue& queue) {
+  const int64_t threads_to_fill_the_gpu = queue.multiprocessors * 2048 / walk.width;
+  const int64_t threads = std::clamp(walk.most_steps / queue.tuning.short_steps_per_thread,
+                                     threads_to_fill_the_gpu, (int64_t{1} << 30) / walk.width);
+  const int64_t blocks_per_column =
+      DivideUp(std::min(threads + 1, walk.segments * lanes), kShortThreads);
+  ShortKernel<<<blocks_per_column * walk.width, kShortThreads, 0, queue.stream>>>(acc, walk, lanes);
+  return cudaGetLastError();
+}
+
+template <typename Acc>
 cudaError_t LaunchWide(const Acc& acc, const Walk& walk, const Queue& queue) {
   constexpr int kColumns = RowWalker<Acc>::kColumns;
   const auto aligned = [](const void* data) { return reinterpret_cast<uintptr_t>(data) % 16 == 0; };
@@ -64,21 +76,27 @@ cudaError_t LaunchWide(const Acc& acc, const Walk& walk, const Queue& queue) {
                           walk.width % kColumns == 0 && aligned(walk.values) &&
                               std::ranges::all_of(acc.pass.outputs, aligned, &Output::data)};
   const Tuning& tuning = queue.tuning;
-  const auto carries = CarriesFor<Acc>(
-      walk, std::min(walk.most_steps / (layout.groups * tuning.wide_min_steps),
-                     queue.multiprocessors * tuning.wide_blocks_per_multiprocessor / strips));
+  const auto carries =
+      CarriesFor<Acc>(walk, std::min(walk.most_steps / (layout.groups * tuning.wide_min_steps),
+                                     queue.multiprocessors * RowWalker<Acc>::kBlocksResident *
+                                         tuning.wide_waves / strips));
   WideKernel<<<carries.blocks * strips, kWideThreads, 0, queue.stream>>>(acc, walk, carries,
                                                                          layout);
   return LaunchJoin(acc, walk, carries, queue);
 }
 
 template <typename T>
-cudaError_t LaunchPass(const Walk& walk, const Pass& pass, const Queue& queue) {
+cudaError_t LaunchPass(const Walk& walk, const Pass& pass, Method method, const Queue& queue) {
   cudaError_t error = cudaErrorInvalidValue;
   VisitAccumulator<T>(pass, [&]<typename Acc>(const Acc& acc) {
-    const bool narrow = walk.width <= std::min(queue.tuning.narrow_width, kNarrowMaxWidth) &&
-                        walk.width * sizeof(Tile<Acc>) <= queue.shared_bytes;
-    error = narrow ? LaunchNarrow(acc, walk, queue) : LaunchWide(acc, walk, queue);
+    if (method.kernel == Kernel::kShort) {
+      error = LaunchShort(acc, walk, method.lanes, queue);
+    } else if (walk.width <= kNarrowMaxWidth &&
+               walk.width * sizeof(Tile<Acc>) <= queue.shared_bytes) {
+      error = LaunchNarrow(acc, walk, queue);
+    } else {
+      error = LaunchWide(acc, walk, queue);
+    }
   });
   return error;
 }

@@ -24,6 +24,19 @@ __device__ inline int64_t BoundaryAt(const Boundaries& boundaries, int64_t i) {
   return LaterBoundaryAt(boundaries, i);
 }
 
+struct Extent {
+  int64_t begin;
+  int64_t end;
+};
+
+// Only its length is of use if it is a range that has been laid out. Empty past the last segment.
+__device__ inline Extent ExtentOf(const Walk& walk, int64_t segment) {
+  if (segment >= walk.segments) return {};
+  return {
+      walk.begins && !walk.laid_out ? walk.begins[segment] : BoundaryAt(walk.boundaries, segment),
+      LaterBoundaryAt(walk.boundaries, segment + 1)};
+}
+
 // A place in the walk: within or at the end of `segment`, and just before the item at `position`.
 struct Cut {
   int64_t segment;

@@ -7,12 +7,15 @@ namespace segreduce::cuda {
 namespace {
 
 constexpr int kThreads = 512;
-constexpr int kUnroll = 8;
+
+// An index needs less work, so more of them can be in flight.
+constexpr int UnrollFor(Probe::Kind kind) { return kind == Probe::Kind::kIndices ? 16 : 8; }
 
 // A kBytes of 0 is for any probe. The common ones have their own kernel, free of branches, so that
 // its loads overlap.
 template <Probe::Kind kKind, int kBytes>
 __global__ void __launch_bounds__(kThreads) SurveyKernel(Probe probe, Survey* parts) {
+  constexpr int kUnroll = UnrollFor(kKind);
   using Reduce = cub::BlockReduce<Survey, kThreads>;
   __shared__ typename Reduce::TempStorage storage;
   if constexpr (kBytes != 0) {
@@ -30,7 +33,7 @@ __global__ void __launch_bounds__(kThreads) SurveyKernel(Probe probe, Survey* pa
       survey.highest = max(survey.highest, highest);
       if (highest < probe.limit) continue;
     }
-#pragma unroll
+#pragma unroll(kKind == Probe::Kind::kIndices ? 1 : kUnroll)
     for (int j = 0; j < kUnroll; ++j) survey = survey + probe(i + j * kThreads);
   }
   for (; i < probe.count; i += kThreads) survey = survey + probe(i);
@@ -52,8 +55,8 @@ auto KernelFor(const Probe& probe) {
 
 cudaError_t LaunchSurvey(const Probe& probe, Survey* parts, int* count, const Queue& queue) {
   *count =
-      static_cast<int>(std::min<int64_t>(probe.count / (kThreads * kUnroll) + 1,
-                                         std::min(4 * queue.multiprocessors, kMaxSurveyParts)));
+      static_cast<int>(std::min<int64_t>(probe.count / (kThreads * UnrollFor(probe.kind)) + 1,
+                                         std::min(2 * queue.multiprocessors, kMaxSurveyParts)));
   KernelFor(probe)<<<*count, kThreads, 0, queue.stream>>>(probe, parts);
   return cudaGetLastError();
 }

@@ -8,17 +8,25 @@ namespace segreduce::cuda {
 // Every number that was chosen by measuring, on an H100. Changing one changes the order of
 // additions, and so the last bits of results. A step is one item or one segment's end.
 struct Tuning {
-  // Rows up to this wide go to the narrow kernel, one warp to a column, if its tiles fit.
-  int narrow_width = 8;
   int narrow_warps_per_multiprocessor = 160;
   int narrow_min_steps = 1024;
   // A job this small runs in one block, which saves the launch that joins blocks.
   int narrow_lone_steps = 4096;
 
-  int wide_blocks_per_multiprocessor = 24;
+  int wide_waves = 2;  // Of resident blocks.
   int wide_min_steps = 32;
+
+  int short_steps_per_thread = 72;
+  int short_items_per_lane = 32;  // At most, on average.
+  // How many times the mean the longest segment may be. Scattered ranges are allowed more, since
+  // the other kernels are slow on short ones.
+  int short_skew = 4;
+  int short_skew_of_ranges = 32;
+
+  int block_sum_least_mean = 2048;
 };
 
+// Rows up to this wide go to the narrow kernel, one warp to a column, if its tiles fit.
 inline constexpr int kNarrowMaxWidth = 8;
 inline constexpr int kBatchesInFlight = 7;  // Of 32 segments' ends.
 
@@ -28,19 +36,37 @@ constexpr int ItemsPerLane(size_t item_bytes, size_t state_bytes) {
   return item_bytes == 1 || state_bytes <= 16 ? 16 : 8;
 }
 
-inline constexpr int kWideThreads = 128;
-inline constexpr int kWideBlocksResident = 6;
-inline constexpr int kRowsInFlight = 8;
+// Where shared memory allows few warps, each may as well have more registers.
+constexpr int NarrowRegisters(size_t tile_bytes, size_t state_bytes) {
+  return tile_bytes < 9000 ? 80 : state_bytes <= 4 ? 96 : 128;
+}
 
-// One 16-byte load for each row, or less where the totals would not fit in shared memory.
+inline constexpr int kShortThreads = 256;
+inline constexpr int kShortInFlight = 8;
+inline constexpr int kShortMaxWidth = 4096;
+
+// Many items need a second state to stay accurate, and a large one has no registers for that.
+constexpr int ShortMostPerLane(size_t state_bytes) { return state_bytes <= 8 ? 512 : 59; }
+
+// CUB adds in f32 throughout, so each of a block's threads may take only a few dozen items.
+inline constexpr int kBlockSumLongest = 12288;
+
+inline constexpr int kWideThreads = 128;
+
+constexpr int RowsInFlight(size_t load_bytes) { return load_bytes == 16 ? 6 : 8; }
+constexpr int WideBlocksResident(size_t load_bytes, size_t state_bytes) {
+  return state_bytes > 4 ? 5 : load_bytes == 16 ? 7 : 6;
+}
+
+// One load of up to 16 bytes for each row, or less where the totals would not fit in shared memory.
 constexpr int ColumnsPerThread(size_t item_bytes, size_t total_bytes) {
-  int columns = 8;
+  int columns = item_bytes == 1 ? 8 : 4;
   while (columns > 1 && (columns * item_bytes > 16 || columns * total_bytes > 64)) columns /= 2;
   return columns;
 }
 
 inline constexpr int kJoinThreads = 512;
 inline constexpr int64_t kCarryBytes = 32 << 20;
-inline constexpr int64_t kMinSlabBytes = 32 << 20;
+inline constexpr int64_t kMinSlabBytes = 64 << 20;
 
 }  // namespace segreduce::cuda

@@ -28,8 +28,10 @@ struct Walk {
   const void* weights;
 
   Boundaries boundaries;
-  // Only for ranges. Then `boundaries` lays them end to end, and these say where each really is.
+  // Only for ranges. For the balanced kernels, `boundaries` lays them end to end, and these say
+  // where each really is. For the others, `boundaries` has the ranges' own ends.
   Integers begins;
+  bool laid_out;
   int64_t segments;
   int64_t first_segment;  // In the results.
   int64_t most_steps;     // The device knows the exact number.

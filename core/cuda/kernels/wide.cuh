@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "core/cuda/kernels/columns.cuh"
 #include "core/cuda/kernels/join.cuh"
 
@@ -15,6 +17,8 @@ class RowWalker {
   using Local = typename Acc::Local;
   using Total = typename Acc::Total;
   static constexpr int kColumns = ColumnsPerThread(sizeof(Item), sizeof(Total));
+  static constexpr int kRowsInFlight = RowsInFlight(kColumns * sizeof(Item));
+  static constexpr int kBlocksResident = WideBlocksResident(kColumns * sizeof(Item), sizeof(Local));
 
   // Totals are touched once in many rows, so they live here and leave the registers to loads.
   struct Shared {
@@ -105,29 +109,35 @@ class RowWalker {
     gather(walk_.indices);
   }
 
+  // Packs small items into words at once, since a register for each would spill.
+  __device__ RowBits LoadSpaced(const Item* first) const {
+    using Word = Unsigned<std::clamp(sizeof(Item), std::min(sizeof(Row), size_t{4}), size_t{8})>;
+    constexpr int kPerWord = sizeof(Word) / sizeof(Item);
+    Vector<Word, kColumns / kPerWord> words = {};
+#pragma unroll
+    for (int c = 0; c < kColumns; ++c) {
+      const auto* item =
+          reinterpret_cast<const Unsigned<sizeof(Item)>*>(first) + c * columns_.stride;
+      const Word bits = columns_.Has(c) ? __ldg(item) : 0;
+      words.elements[c / kPerWord] |= bits << 8 * sizeof(Item) * (c % kPerWord);
+    }
+    return BitCast<RowBits>(words);
+  }
+
   // Issues every load before the first use.
   __device__ void AddRows(int64_t item, int count, int run) {
     Addresses addresses;
     Locate(item, count, addresses);
-    Row rows[kRowsInFlight] = {};  // Set, or they would hold registers all round the loop.
+    RowBits rows[kRowsInFlight] = {};  // Set, or they would hold registers all round the loop.
     if (columns_.packed) {
 #pragma unroll
       for (int i = 0; i < kRowsInFlight; ++i) {
-        // Streamed rows leave the cache first, so results stay until their lines are full.
-        if (i < count)
-          rows[i] = BitCast<Row>(__ldcs(reinterpret_cast<const RowBits*>(addresses[i])));
+        if (i < count) rows[i] = __ldg(reinterpret_cast<const RowBits*>(addresses[i]));
       }
     } else {
 #pragma unroll
       for (int i = 0; i < kRowsInFlight; ++i) {
-#pragma unroll
-        for (int c = 0; c < kColumns; ++c) {
-          if (i < count && columns_.Has(c)) {
-            rows[i].elements[c] =
-                BitCast<Item>(__ldg(reinterpret_cast<const Unsigned<sizeof(Item)>*>(addresses[i]) +
-                                    c * columns_.stride));
-          }
-        }
+        if (i < count) rows[i] = LoadSpaced(addresses[i]);
       }
     }
     const auto* weights = static_cast<const typename Acc::Real*>(walk_.weights);
@@ -137,7 +147,7 @@ class RowWalker {
       const typename Acc::Real weight = Acc::kWeighted ? __ldg(weights + item + i) : 1;
 #pragma unroll
       for (int c = 0; c < kColumns; ++c) {
-        locals_[c] = acc_.Add(locals_[c], rows[i].elements[c], run + i, weight);
+        locals_[c] = acc_.Add(locals_[c], BitCast<Row>(rows[i]).elements[c], run + i, weight);
       }
     }
   }
@@ -177,8 +187,7 @@ class RowWalker {
 // For rows of many columns. Each group of threads takes one chunk, and a block joins its groups'
 // parts itself, so that only its own head and tail go to global memory.
 template <typename Acc>
-__global__ void __launch_bounds__(kWideThreads,
-                                  sizeof(typename Acc::Local) <= 4 ? kWideBlocksResident : 4)
+__global__ void __launch_bounds__(kWideThreads, RowWalker<Acc>::kBlocksResident)
     WideKernel(const __grid_constant__ Acc acc, const __grid_constant__ Walk walk,
                const Carries<typename Acc::Total> carries, const WideLayout layout) {
   using Walker = RowWalker<Acc>;

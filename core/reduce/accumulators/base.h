@@ -24,7 +24,7 @@
 
 namespace segreduce {
 
-inline constexpr int kMaxRun = 1024;
+inline constexpr int kMaxRun = 16384;
 // The most additions that an item may go through within a Local. Each costs an f32 sum up to 6e-8
 // of the 1e-5 that the contract allows.
 inline constexpr int kMaxChain = 64;

@@ -77,8 +77,19 @@ TEST_P(Large, PositionsPast2To32) {
               ElementsAre(kItems - 5003, kItems - 5000, 5005));
 }
 
+// Only in a job this large does one GPU thread take hundreds of a segment's items.
+TEST_P(Large, ManySumsOfHundredsOfItemsMeetTheirBound) {
+  constexpr int64_t kLength = 500;
+  constexpr int64_t kWidth = 32;
+  const ArrayView values = Filled({DType::kF32, 20'000 * kLength, kWidth, 2}, 0x1p-24F);
+  Set(values, 0, 1.0F);
+  const auto results = Reduce({values, S::FixedLength(kLength), {{Op::kSum}}}).value();
+  EXPECT_NEAR(double(results[0][0]), 1 + (kLength - 1) * 0x1p-24, 1e-5);
+  EXPECT_EQ(results[0][20'000 * kWidth - 1], kLength * 0x1p-24);
+}
+
 TEST_P(Large, MoreSegmentsThanOneSlab) {
-  constexpr int64_t kSegments = 20'000'000;
+  constexpr int64_t kSegments = 40'000'000;
   const ArrayView values = Filled({DType::kU8, 2 * kSegments}, uint8_t{1});
   Set(values, 2 * kSegments - 3, uint8_t{9});
   const ArrayView twos = Filled({DType::kU8, kSegments}, uint8_t{2});

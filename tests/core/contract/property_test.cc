@@ -54,6 +54,32 @@ TEST_P(Property, SumsMeetTheirBoundOnHostileData) {
       Check({{dtype, values, width},
              CaseSegments::Ranges(I32({0, 0, 0}), I32({96000, 400, 2000})),
              {{Op::kSum}}});
+      Check({{dtype, values, width}, CaseSegments::FixedLength(12000), {{Op::kSum}}});
+    }
+  }
+}
+
+// Segments of similar lengths have kernels of their own, which random cases seldom reach.
+TEST_P(Property, SegmentsOfSimilarLengths) {
+  std::mt19937 random(3);
+  for (const int mean : {3, 40, 450, 3000}) {
+    for (const int width : {1, 3, 40}) {
+      std::vector<Number> offsets = {2};
+      while (offsets.back() * width < 30000 + 10 * mean) {
+        offsets.push_back(offsets.back() + (random() % 9 == 0 ? 0 : random() % (2 * mean)));
+      }
+      std::vector<Number> values((static_cast<size_t>(offsets.back()) + 1) * width);
+      for (Number& value : values) value = Number(random() % 2000) / 8 - 100;
+      const std::vector<Number> begins(offsets.rbegin() + 1, offsets.rend());
+      const std::vector<Number> ends(offsets.rbegin(), offsets.rend() - 1);
+      for (const DType dtype : {DType::kF32, DType::kF64}) {
+        for (const CaseSegments& segments :
+             {CaseSegments::Offsets(I32(offsets)), CaseSegments::Ranges(I32(begins), I32(ends))}) {
+          Check({{dtype, values, width},
+                 segments,
+                 {{Op::kSum, 7.0}, {Op::kMean}, {Op::kCount}, {Op::kVar}, {Op::kArgMax}}});
+        }
+      }
     }
   }
 }
@@ -101,7 +127,7 @@ TEST_P(Property, ScratchIsASmallShareOfTheJob) {
        {BasicSegments<ArrayView>::Lengths(bytes), BasicSegments<ArrayView>::Ranges(bytes, bytes),
         BasicSegments<ArrayView>::FixedLength(1)}) {
     const Job job{bytes, segments, {{Op::kMin}}};
-    EXPECT_LT(device_->ScratchBytes(job, ShapeOf(job).value()), 2 * rows / 20 + (80 << 20));
+    EXPECT_LT(device_->ScratchBytes(job, ShapeOf(job).value()), 2 * rows / 20 + (100 << 20));
   }
 }
 

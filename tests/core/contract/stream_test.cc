@@ -50,6 +50,25 @@ TEST_P(Streams, RowsLandWhereTheyAreSent) {
   }
 }
 
+TEST_P(Streams, AJobMayLieInTheWindow) {
+  auto* values = reinterpret_cast<float*>(stream_->Window());
+  ASSERT_NE(values, nullptr);
+  float* sums = values + kWindowBytes / sizeof(float) - 64;
+  for (const float value : {1.0F, 2.0F}) {  // The second run must not see the first one's cache.
+    std::fill_n(values, 3000, value);
+    const Job job{
+        std::span(values, 3000), BasicSegments<ArrayView>::FixedLength(1500), {{Op::kSum}}};
+    const CheckedJob checked = CheckJob(job, *stream_).value();
+    void* const result = sums;
+    ASSERT_EQ(stream_->Reduce(checked, {&result, 1},
+                              Allocate(device_->ScratchBytes(job, checked.shape()))),
+              absl::OkStatus());
+    ASSERT_EQ(stream_->Wait(), absl::OkStatus());
+    EXPECT_EQ(sums[0], 1500 * value);
+    EXPECT_EQ(sums[1], 1500 * value);
+  }
+}
+
 TEST_P(Streams, AFailedAllocationFailsOnlyItself) {
   EXPECT_EQ(ReasonOf(device_->Allocate(int64_t{1} << 50).status()), "DEVICE_MEMORY_FULL");
   const auto results = Run({F32({1, 2}), CaseSegments::Lengths(I32({2})), {{Op::kSum}}});
