@@ -20,7 +20,7 @@ add_custom_command(OUTPUT ${standard_sources} ${generated}/health.pb.h ${generat
 set_source_files_properties(${standard_sources} PROPERTIES COMPILE_OPTIONS -w)
 
 segreduce_library(daemon
-  SOURCES address.cc admission.cc call.cc certificates.cc daemon.cc event_loop.cc flags.cc
+  SOURCES address.cc admission.cc call.cc certificates.cc crew.cc daemon.cc flags.cc
     listener.cc log.cc metrics.cc read_file.cc reduce_stream.cc reflection.cc service.cc tokens.cc
     transfers.cc unary.cc ${standard_sources}
   PUBLIC segreduce_handlers

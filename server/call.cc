@@ -18,7 +18,7 @@ using Clock = std::chrono::steady_clock;
 
 // How long a client may hold what others are being refused.
 constexpr Duration kShortPatience = std::chrono::seconds(2);
-// Past either of these, work takes longer than handing the loop to another thread.
+// Past either of these, work takes longer than handing a seat to another thread.
 constexpr int64_t kSlowMessageBytes = 256 << 10;
 constexpr int64_t kSlowElements = 256 << 10;
 // A smaller message cannot swell to a size that matters.
@@ -91,7 +91,7 @@ Call::~Call() {
          {"error", MessageOf(outcome)}});
   }
   if (!admitted_) return;
-  route_.open_calls.erase(*admitted_);
+  route_.shard.open_calls.erase(*admitted_);
   services().admission.Close(route_.streams);
 }
 
@@ -104,10 +104,11 @@ absl::Status Call::Outcome() const {
 }
 
 Event Call::Bind(void (Call::*handler)(bool)) {
-  return [this, handler](bool ok) {
+  const auto run = [this, handler](bool ok) {
     (this->*handler)(ok);
     if (--armed_events_ == 0) delete this;
   };
+  return {route_.shard.mutex, run};
 }
 
 Event* Call::Arm(Event& event) {
@@ -123,7 +124,7 @@ void Call::Started(bool ok) {
   absl::Status status = Authenticate();
   if (status.ok()) status = services().admission.Open(route_.streams);
   if (!status.ok()) return Finish(status);
-  admitted_ = route_.open_calls.insert(route_.open_calls.end(), this);
+  admitted_ = route_.shard.open_calls.insert(route_.shard.open_calls.end(), this);
   Read();
 }
 
@@ -225,7 +226,7 @@ void Call::FinishWith(Parcel last) {
   stream_.WriteAndFinish(last.bytes, {}, grpc::Status::OK, Arm(written_));
 }
 
-void Call::CallOnIdle() { route_.loop.WhenIdle(*Arm(idled_)); }
+void Call::CallOnIdle() { Crew::WhenIdle(*Arm(idled_)); }
 
 void Call::Idled(bool /*ok*/) {
   if (!finished()) OnIdle();

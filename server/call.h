@@ -13,7 +13,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "server/admission.h"
-#include "server/event_loop.h"
+#include "server/crew.h"
 #include "server/handlers.h"
 #include "server/metrics.h"
 #include "server/tokens.h"
@@ -29,16 +29,21 @@ struct Services {
   Admission& admission;
   Metrics& metrics;
   const Tokens* tokens;  // Null without --token-file.
-  const Crew& crew;
+  Crew& crew;
 };
 
-// One method on one loop.
+// Some of the open calls. They share a lock, and nothing else.
+struct Shard {
+  std::mutex mutex;
+  std::list<Call*> open_calls;
+};
+
+// One method on one shard.
 struct Route {
   using Stream = grpc::ServerAsyncReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer>;
 
   const Services& services;
-  EventLoop& loop;
-  std::list<Call*>& open_calls;  // Of the whole loop, and under its lock.
+  Shard& shard;
   std::string name;
   bool streams;  // In either direction.
   bool reads_many;
@@ -57,7 +62,7 @@ struct Parcel {
 // One RPC of any kind. Even a unary one is handled as a stream of bytes, so that it is
 // authenticated and admitted before its request is read, and charged before that is parsed.
 //
-// Everything runs under the loop's lock, except the function given to Work. A call deletes itself
+// Everything runs under the shard's lock, except the function given to Work. A call deletes itself
 // when its last event has run.
 class Call {
  public:
@@ -72,7 +77,7 @@ class Call {
   class Task {
    public:
     const Caller& caller() const { return caller_; }
-    // Passes the loop on at once if moving this much takes longer than that does.
+    // Gives up the thread's seat at once if moving this much takes longer than that does.
     void WillMove(int64_t bytes) const;
     // Charges for the parcel's bytes, and frees them.
     absl::Status Parse(Parcel& parcel, google::protobuf::Message* message) const;
@@ -83,11 +88,13 @@ class Call {
    private:
     friend class Call;
     explicit Task(const Call& call)
-        : services_(call.services()), caller_(call.caller_), away_(call.route_.loop) {}
+        : services_(call.services()),
+          caller_(call.caller_),
+          away_(services_.crew, call.route_.shard.mutex) {}
 
     const Services& services_;
     const Caller caller_;
-    const EventLoop::Away away_;
+    const Crew::Away away_;
   };
 
   explicit Call(const Route& route);

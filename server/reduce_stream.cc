@@ -15,8 +15,7 @@ constexpr int kMaxRunningCalls = 8;
 constexpr size_t kMaxUnsentAnswers = 64;
 constexpr int64_t kShareOfBytesInFlight = 16;
 
-// The next read starts before each call does. Quick calls thus follow one another on one thread,
-// and behind a slow one the loop's next driver goes on with the rest.
+// The next read starts before each call does, so that a slow call does not hold up the rest.
 class ReduceStreamCall final : public Call {
  public:
   explicit ReduceStreamCall(const Route& route) : Call(route) {}
@@ -91,7 +90,7 @@ class ReduceStreamCall final : public Call {
         answers_.size() < kMaxUnsentAnswers && held_bytes_ < share) {
       Read();
     }
-    // Answers gather while the loop has requests to get on with, and then share one system call.
+    // Answers gather while the crew has requests to get on with, and then share one system call.
     if (!answers_.empty() && !sending_) {
       sending_ = true;
       CallOnIdle();

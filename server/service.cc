@@ -46,7 +46,7 @@ std::vector<Method> AllMethods() {
 }
 
 // The other half of the cores is left to gRPC's own threads and to slow calls.
-unsigned LoopCount() { return std::clamp(std::thread::hardware_concurrency() / 2, 1U, 8U); }
+unsigned SeatCount() { return std::clamp(std::thread::hardware_concurrency() / 2, 1U, 8U); }
 
 }  // namespace
 
@@ -67,46 +67,36 @@ class Service::Parts : public grpc::Service {
     absl::StatusOr<Listener> listener =
         Listener::ForService(services_.options, certificates, [this](grpc::ServerBuilder& builder) {
           builder.RegisterService(this);
-          while (shards_.size() < LoopCount()) shards_.emplace_back(builder, crew_);
+          queue_ = builder.AddCompletionQueue();
         });
     if (!listener.ok()) return listener;
-    std::vector<EventLoop*> loops;
     for (Shard& shard : shards_) {
       for (int i = 0; i < std::ssize(schema_); ++i) AddRoute(i, shard);
-      loops.push_back(&shard.loop);
     }
-    crew_.Start(loops);
+    crew_.Start(*queue_, SeatCount());
     return listener;
   }
 
   void Sweep() {
     const Admission::Pressure pressure = services_.admission.TakePressure();
     for (Shard& shard : shards_) {
-      const std::lock_guard lock(shard.loop.mutex());
+      const std::lock_guard lock(shard.mutex);
       const TimePoint now = std::chrono::steady_clock::now();
       for (Call* call : shard.open_calls) call->Sweep(now, pressure);
     }
   }
 
  private:
-  struct Shard {
-    Shard(grpc::ServerBuilder& builder, Crew& crew) : loop(builder.AddCompletionQueue(), crew) {}
-
-    EventLoop loop;
-    std::list<Call*> open_calls;
-  };
-
-  // Each loop waits for one RPC of each method. While a loop is busy, gRPC finds another.
+  // Each shard waits for one RPC of each method, and gRPC takes them in turn.
   void AddRoute(int index, Shard& shard) {
     const Method& method = schema_[index];
-    const auto request = [this, index, queue = shard.loop.queue()](
+    const auto request = [this, index, queue = queue_.get()](
                              grpc::ServerContext* context, Route::Stream* stream, Event* started) {
       RequestAsyncBidiStreaming(index, context, stream, queue, queue, started);
     };
-    routes_.push_back({services_, shard.loop, shard.open_calls, method.name,
-                       method.reads_many || method.writes_many, method.reads_many,
-                       services_.metrics.CallsOf(method.name), services_.metrics.CallsOf("Reduce"),
-                       method.make, request});
+    routes_.push_back({services_, shard, method.name, method.reads_many || method.writes_many,
+                       method.reads_many, services_.metrics.CallsOf(method.name),
+                       services_.metrics.CallsOf("Reduce"), method.make, request});
     Call::Await(routes_.back());
   }
 
@@ -114,7 +104,8 @@ class Service::Parts : public grpc::Service {
   Crew crew_;
   const Services services_;
   const std::vector<Method> schema_ = AllMethods();
-  std::deque<Shard> shards_;
+  std::unique_ptr<grpc::ServerCompletionQueue> queue_;
+  std::vector<Shard> shards_ = std::vector<Shard>(4 * SeatCount());
   std::deque<Route> routes_;
 };
 

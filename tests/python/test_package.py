@@ -68,7 +68,7 @@ def test_an_install_from_git(repository, tmp_path, daemon):
     install_and_run_examples(url, tmp_path / "site", daemon.address)
 
 
-@pytest.mark.parametrize("page", ["docs/python.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
 def test_the_code_in_the_manual_runs(page, start_daemon):
     blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.S | re.M)
     assert blocks

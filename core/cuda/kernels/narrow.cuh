@@ -121,7 +121,9 @@ class ColumnWalker {
 // For rows of a few columns. A block is one chunk, with a warp for each column. The next tile is
 // always on its way to shared memory while this one is reduced from registers.
 template <typename Acc>
-__global__ void __maxnreg__(NarrowRegisters(sizeof(Tile<Acc>), sizeof(typename Acc::Local)))
+__global__ void __launch_bounds__(NarrowThreadsResident(sizeof(Tile<Acc>),
+                                                        sizeof(typename Acc::Local)),
+                                  1)
     NarrowKernel(const __grid_constant__ Acc acc, const __grid_constant__ Walk walk,
                  const __grid_constant__ Carries<typename Acc::Total> carries) {
   constexpr int kItems = Tile<Acc>::kItems;

@@ -16,7 +16,7 @@ struct Tuning {
   int wide_waves = 2;  // Of resident blocks.
   int wide_min_steps = 32;
 
-  int short_steps_per_thread = 72;
+  int short_steps_per_thread = 54;
   int short_items_per_lane = 32;  // At most, on average.
   // How many times the mean the longest segment may be. Scattered ranges are allowed more, since
   // the other kernels are slow on short ones.
@@ -36,9 +36,9 @@ constexpr int ItemsPerLane(size_t item_bytes, size_t state_bytes) {
   return item_bytes == 1 || state_bytes <= 16 ? 16 : 8;
 }
 
-// Where shared memory allows few warps, each may as well have more registers.
-constexpr int NarrowRegisters(size_t tile_bytes, size_t state_bytes) {
-  return tile_bytes < 9000 ? 80 : state_bytes <= 4 ? 96 : 128;
+// Sets the registers for each thread. Where shared memory allows few warps, they may have more.
+constexpr int NarrowThreadsResident(size_t tile_bytes, size_t state_bytes) {
+  return tile_bytes < 9000 ? 768 : state_bytes <= 4 ? 640 : 512;
 }
 
 inline constexpr int kShortThreads = 256;
@@ -53,9 +53,9 @@ inline constexpr int kBlockSumLongest = 12288;
 
 inline constexpr int kWideThreads = 128;
 
-constexpr int RowsInFlight(size_t load_bytes) { return load_bytes == 16 ? 6 : 8; }
+constexpr int RowsInFlight(size_t load_bytes) { return load_bytes == 16 ? 4 : 8; }
 constexpr int WideBlocksResident(size_t load_bytes, size_t state_bytes) {
-  return state_bytes > 4 ? 5 : load_bytes == 16 ? 7 : 6;
+  return state_bytes > 4 ? 5 : load_bytes == 16 ? 8 : 6;
 }
 
 // One load of up to 16 bytes for each row, or less where the totals would not fit in shared memory.

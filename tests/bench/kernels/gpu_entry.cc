@@ -73,8 +73,6 @@ int64_t Prepare(const BenchArray* arrays, int64_t form, int64_t fixed_length, co
   return cuda::ScratchBytes(job, Current().job->shape());
 }
 
-void Tune(const cuda::Tuning* tuning) { Current().queue.tuning = *tuning; }
-
 void CheckSegmentsAgain() { Require(CheckSegments(Current().job->job(), Current())); }
 
 // Includes the check of the indices, if there are any.

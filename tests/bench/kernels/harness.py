@@ -145,7 +145,7 @@ class Harness:
             median_ms(self.peer("CubFlat", values, len(values), total)) for _ in range(3)
         )
 
-    def measure(self, job: Job, verify: bool = True) -> Timing:
+    def measure(self, job: Job) -> Timing:
         begins, ends = job.bounds()
         segments: dict[str, Callable[[], list[Tensor | None]]] = {
             "offsets": lambda: [job.offsets, None],
@@ -166,8 +166,7 @@ class Harness:
         addresses = (ctypes.c_void_p * len(results))(*(result.data_ptr() for result in results))
         ms = median_ms(lambda: self.ours.Reduce(addresses, ctypes.c_void_p(scratch.data_ptr())))
         for op, result in zip(job.ops, results, strict=True):
-            if verify:
-                job.verify(op, result)
+            job.verify(op, result)
         moved = int((ends - begins).sum()) * job.values[0].nbytes
         moved += sum(array.nbytes for array in operands[1:] + results if array is not None)
         return Timing(ms, moved / self.bytes_per_ms)

@@ -13,7 +13,10 @@ def _sums(columns: Tensor, begins: Tensor, ends: Tensor) -> Tensor:
     """Sums of int64 [n, width] items over each range."""
     count, width = columns.shape
     running = torch.zeros(count * width + 1, dtype=torch.int64, device=columns.device)
-    torch.cumsum(columns.T.reshape(-1), 0, out=running[1:])
+    done = 0
+    for piece in columns.T.reshape(-1).split(1 << 28):  # Keeps each scan within 32-bit sizes.
+        running[done + 1 : done + 1 + len(piece)] = piece.cumsum(0) + running[done]
+        done += len(piece)
     starts = torch.arange(width, device=columns.device) * count
     return running[ends[:, None] + starts] - running[begins[:, None] + starts]
 

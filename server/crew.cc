@@ -1,0 +1,154 @@
+#include "server/crew.h"
+
+#include <grpcpp/completion_queue.h>
+
+#include <chrono>
+#include <system_error>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "server/log.h"
+
+namespace segreduce {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+constexpr auto kTick = 1ms;
+constexpr int kTicksBeforeSleep = 100;
+constexpr auto kLongestDeferral = 500us;
+constexpr int kEventsOfABacklog = 32;  // In a row. One call has four.
+constexpr auto kRush = 100ms;
+constexpr auto kIdleThreadLife = 10s;
+
+// Deferred events that this thread runs as soon as the present one ends.
+thread_local std::vector<Event*> due;
+
+void Run(Event& event, bool ok) {
+  const std::lock_guard lock(event.mutex);
+  event.run(ok);
+}
+
+}  // namespace
+
+thread_local Crew::Seat* Crew::own_seat = nullptr;
+
+Crew::Away::Away(Crew& crew, std::mutex& held) : crew_(crew), held_(held) {
+  ++crew.away_;
+  if (own_seat != nullptr) own_seat->absence = ticket_ = ++own_seat->last_ticket;
+  held.unlock();
+  if (!crew.stirred_ && !crew.stirred_.exchange(true)) crew.stirred_.notify_one();
+}
+
+Crew::Away::~Away() {
+  if (own_seat != nullptr && !own_seat->absence.compare_exchange_strong(ticket_, 0)) {
+    own_seat = nullptr;
+  }
+  --crew_.away_;
+  held_.lock();
+}
+
+void Crew::Away::HandOver() const {
+  crew_.Rush();
+  if (own_seat != nullptr) crew_.Relieve(*own_seat, ticket_);
+}
+
+void Crew::WhenIdle(Event& event) {
+  if (own_seat == nullptr) return due.push_back(&event);
+  if (own_seat->deferred.empty()) own_seat->deferred_until = Clock::now() + kLongestDeferral;
+  own_seat->deferred.push_back(&event);
+}
+
+void Crew::Start(grpc::ServerCompletionQueue& queue, unsigned seats) {
+  queue_ = &queue;
+  seats_.resize(seats);
+  for (Seat& seat : seats_) Assign(seat);
+  std::thread([this] { Watch(); }).detach();
+}
+
+void Crew::Rush() {
+  const Clock::time_point now = Clock::now();
+  if (rush_until_.exchange(now + kRush) > now + kRush / 2) return;  // Nobody has dozed off.
+  const std::lock_guard lock(mutex_);
+  rush_began_.notify_all();
+}
+
+std::chrono::nanoseconds Crew::AwaitRush() {
+  const auto left = [this] { return rush_until_.load() - Clock::now(); };
+  if (left() <= 0ns) {
+    std::unique_lock lock(mutex_);
+    rush_began_.wait(lock, [&] { return left() > 0ns; });
+  }
+  return left();
+}
+
+void Crew::Drive() {
+  for (int in_a_row = 0; own_seat != nullptr;) {
+    void* tag = nullptr;
+    bool ok = false;
+    gpr_timespec deadline = gpr_inf_past(GPR_CLOCK_MONOTONIC);
+    if (in_a_row == 0 && own_seat->deferred.empty()) {
+      deadline = own_seat == &seats_.front()
+                     ? gpr_inf_future(GPR_CLOCK_MONOTONIC)
+                     : gpr_time_from_nanos(AwaitRush().count(), GPR_TIMESPAN);
+    }
+    const bool idle = queue_->AsyncNext(&tag, &ok, deadline) != grpc::CompletionQueue::GOT_EVENT;
+    in_a_row = idle ? 0 : in_a_row % kEventsOfABacklog + 1;
+    if (in_a_row == kEventsOfABacklog) Rush();
+    if (!idle) Run(*static_cast<Event*>(tag), ok);
+    if (own_seat != nullptr && !own_seat->deferred.empty() &&
+        (idle || Clock::now() >= own_seat->deferred_until)) {
+      due.swap(own_seat->deferred);
+    }
+    while (!due.empty()) {
+      for (Event* event : std::exchange(due, {})) Run(*event, true);
+    }
+  }
+}
+
+void Crew::Relieve(Seat& seat, uint64_t ticket) {
+  if (ticket != 0 && seat.absence.compare_exchange_strong(ticket, 0)) Assign(seat);
+}
+
+void Crew::Assign(Seat& seat) {
+  std::unique_lock lock(mutex_);
+  vacant_.push_back(&seat);
+  const bool enough = idle_threads_ >= vacant_.size();
+  lock.unlock();
+  if (enough) return wanted_.notify_one();
+  try {
+    std::thread([this] { Work(); }).detach();
+  } catch (const std::system_error& error) {
+    // The seat waits for the next thread that finishes its call.
+    Log(Level::kWarning, "cannot start a thread", {{"error", error.what()}});
+  }
+}
+
+void Crew::Work() {
+  while (true) {
+    std::unique_lock lock(mutex_);
+    ++idle_threads_;
+    wanted_.wait_for(lock, kIdleThreadLife, [this] { return !vacant_.empty(); });
+    --idle_threads_;
+    if (vacant_.empty()) return;
+    own_seat = vacant_.front();
+    vacant_.pop_front();
+    lock.unlock();
+    Drive();
+  }
+}
+
+void Crew::Watch() {
+  std::vector<uint64_t> seen(seats_.size());
+  for (int quiet_ticks = 0;; std::this_thread::sleep_for(kTick)) {
+    if (quiet_ticks > kTicksBeforeSleep) stirred_.wait(false);
+    quiet_ticks = stirred_.exchange(false) ? 0 : quiet_ticks + 1;
+    for (size_t i = 0; i < seats_.size(); ++i) {
+      Relieve(seats_[i], std::exchange(seen[i], seats_[i].absence));
+    }
+  }
+}
+
+}  // namespace segreduce

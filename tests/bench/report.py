@@ -1,0 +1,66 @@
+"""Runs benchmarks, and writes their tables and the chart into docs/performance.md."""
+
+import argparse
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from tests.bench.chart import draw_chart
+
+ROOT = Path(__file__).parents[2]
+PAGE = ROOT / "docs/performance.md"
+
+
+def _output(*command: object) -> str:
+    return subprocess.check_output([*map(str, command)], cwd=ROOT, text=True)
+
+
+def gpu(programs: Path) -> str:
+    return _output(sys.executable, "-m", "tests.bench.kernels.gpu", "--bin", programs)
+
+
+def cpu(programs: Path) -> str:
+    return _output(sys.executable, "-m", "tests.bench.kernels.cpu", "--bin", programs)
+
+
+def daemon(programs: Path) -> str:
+    return _output(programs / "daemon_bench", programs / "segreduce-server")
+
+
+def pooling(programs: Path) -> str:
+    os.environ["SEGREDUCE_BIN"] = str(programs)
+    from tests.e2e.daemon import Daemon  # Reads that variable.
+
+    with Daemon("--memory-limit=8GiB", backend="cuda") as running:
+        return _output(
+            sys.executable, "-m", "tests.bench.embedding_pooling", "--server", running.address
+        )
+
+
+PARTS: dict[str, Callable[[Path], str]] = {
+    part.__name__: part for part in (gpu, daemon, pooling, cpu)
+}
+
+
+def replace_part(page: str, name: str, text: str) -> str:
+    """Each part of the page stands between two comments that bear its name."""
+    before, _, after = re.split(f"<!-- /?{name} -->", page)
+    return f"{before}<!-- {name} -->\n\n{text.strip()}\n\n<!-- /{name} -->{after}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--bin", type=Path, default=Path("build/bin"))
+    parser.add_argument("--only", nargs="*", choices=PARTS, default=list(PARTS))
+    arguments = parser.parse_args()
+    for name in arguments.only:
+        text = PARTS[name](arguments.bin.resolve())
+        PAGE.write_text(replace_part(PAGE.read_text("utf-8"), name, text), "utf-8")
+    draw_chart(PAGE.read_text("utf-8"), PAGE.with_suffix(".svg"))
+
+
+if __name__ == "__main__":
+    main()
