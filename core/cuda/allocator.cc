@@ -67,7 +67,8 @@ void Allocator::Recycle(Block block) {
 void Allocator::Free(Block block) {
   cudaSetDevice(device_.number());
   cudaFreeAsync(block.data, stream_.get());
-  if ((freed_bytes_ += block.bytes) > kSpareBytes) {
+  freed_bytes_ += block.bytes;
+  if (freed_bytes_ > kSpareBytes) {
     freed_bytes_ = 0;
     uint64_t used_bytes = 0;
     cudaStreamSynchronize(stream_.get());

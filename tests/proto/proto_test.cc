@@ -55,7 +55,7 @@ TEST(Convert, EveryPartOfAJobSurvivesTheWire) {
     ASSERT_TRUE(decoded.ok()) << decoded.status();
     const auto& view = std::get<ArrayView>(decoded->values);
     EXPECT_EQ(view.spec, (ArraySpec{DType::kF32, 3, 2, 2}));
-    EXPECT_EQ(std::memcmp(view.data, values.data(), 24), 0);
+    EXPECT_EQ(std::memcmp(view.data, std::as_bytes(std::span(values)).data(), 24), 0);
     EXPECT_EQ(decoded->segments.form, segments.form);
     EXPECT_EQ(std::get<BufferSlice>(*decoded->weights).end, std::nullopt);
     for (size_t i = 0; i < job.operations.size(); ++i) {

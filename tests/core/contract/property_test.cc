@@ -101,7 +101,7 @@ TEST_P(Property, AHundredRunsBesideOtherLoadGiveTheSameBits) {
   const auto stream = device_->NewStream(/*urgent=*/true).value();
   for (const int width : {1, 32}) {
     const Case job{{DType::kF32, values, width},
-                   CaseSegments::Offsets(I32({0, 3, 700, 701, Number(values.size() / width)})),
+                   CaseSegments::Offsets(I32({0, 3, 700, 701, Number(values.size()) / width})),
                    {{Op::kSum}, {Op::kVar}}};
     const Job placed = MapOperands(job, [&](const Numbers& array) { return Upload(array); });
     const auto first = Reduce(placed);
