@@ -26,5 +26,10 @@ segreduce_library(daemon
   PUBLIC segreduce_handlers
   PRIVATE segreduce_files absl::function_ref absl::strings absl::time CLI11::CLI11 fmt::fmt
     nlohmann_json::nlohmann_json OpenSSL::SSL prometheus-cpp::pull spdlog::spdlog)
+if(TARGET absl::log_sink_registry)  # Current gRPC and Protobuf log through it.
+  target_link_libraries(segreduce_daemon PRIVATE
+    absl::log_globals absl::log_initialize absl::log_sink_registry)
+  set_source_files_properties(listener.cc PROPERTIES COMPILE_DEFINITIONS SEGREDUCE_ABSEIL_LOGS)
+endif()
 
 segreduce_program(segreduce-server SOURCES main.cc LINK segreduce_daemon segreduce_cpu segreduce_cuda)

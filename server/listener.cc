@@ -13,10 +13,17 @@
 
 #include <algorithm>
 #include <future>
+#include <mutex>
 #include <thread>
 
 #include "server/certificates.h"
 #include "server/log.h"
+
+#ifdef SEGREDUCE_ABSEIL_LOGS
+#include "absl/log/globals.h"
+#include "absl/log/initialize.h"
+#include "absl/log/log_sink_registry.h"
+#endif
 
 namespace segreduce {
 namespace {
@@ -64,7 +71,24 @@ std::shared_ptr<grpc::ServerCredentials> CredentialsFor(const Certificates* cert
 }
 #pragma GCC diagnostic pop
 
+#ifdef SEGREDUCE_ABSEIL_LOGS
+class LibraryLog final : public absl::LogSink {
+  void Send(const absl::LogEntry& entry) override {
+    // Protobuf logs each malformed request, whose caller is told.
+    const bool routine = entry.log_severity() == absl::LogSeverity::kInfo ||
+                         entry.source_basename() == "wire_format_lite.cc";
+    Log(routine ? Level::kDebug : Level::kWarning, "gRPC reports",
+        {{"text", std::string(entry.text_message())}});
+  }
+};
+#endif
+
 void SetUpGrpc() {
+#ifdef SEGREDUCE_ABSEIL_LOGS
+  absl::InitializeLog();
+  absl::SetStderrThreshold(absl::LogSeverityAtLeast::kFatal);
+  absl::AddLogSink(new LibraryLog);
+#endif
   grpc::EnableDefaultHealthCheckService(true);
 #if GRPC_CPP_VERSION_MINOR < 65  // Later releases log through Abseil.
   gpr_set_log_function([](gpr_log_func_args* line) {
@@ -112,7 +136,8 @@ absl::StatusOr<Listener> Listener::ForService(const ServerOptions& options,
 }
 
 absl::StatusOr<Listener> Listener::Start(const Settings& settings) {
-  SetUpGrpc();
+  static std::once_flag once;
+  std::call_once(once, SetUpGrpc);
   grpc::ServerBuilder builder;
   settings.add_service(builder);
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);

@@ -129,6 +129,8 @@ def test_a_flood_of_large_requests_stays_within_the_memory_bound(start_daemon):
     assert outcomes["OK"] > 0
     # The last two are gRPC's own refusals, of messages that it has no room to finish receiving.
     assert outcomes.keys() <= {"OK", "OVERLOADED", "RESOURCE_EXHAUSTED", "UNAVAILABLE"}
+    # Current gRPC also refuses new connections, until its measure of the pressure has decayed.
+    wait_until(lambda: outcome(Stub(daemon).sums) == "OK", "a new connection")
     assert Stub(daemon).works()
 
 
