@@ -8,12 +8,14 @@ The load is `segreduce bench`, which checks every answer. Exits non-zero if a ch
 import argparse
 import itertools
 import json
+import os
 import random
 import subprocess
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 from tests.e2e.daemon import BACKEND, BIN, Daemon, wait_until
 
@@ -54,9 +56,23 @@ def kill_clients(daemon, stop):
             return killed
 
 
+@contextmanager
+def daemon_apart(*flags):
+    """A CPU device gets half of the cores, or the clients would take their time from its."""
+    cores = sorted(os.sched_getaffinity(0))
+    half = len(cores) // 2 if BACKEND == "cpu" else 0
+    try:
+        os.sched_setaffinity(0, cores[:half] or cores)
+        with Daemon(*flags) as daemon:
+            os.sched_setaffinity(0, cores[half:])
+            yield daemon
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
 def measure(seconds, items, max_queued_calls):
     device_memory = 4 * items + 512 * MIB
-    with Daemon(
+    with daemon_apart(
         f"--memory-limit={device_memory}",
         f"--max-bytes-in-flight={BYTES_IN_FLIGHT}",
         "--max-message-bytes=16MiB",
@@ -117,7 +133,7 @@ def main():
     parser.add_argument(
         "--items",
         type=int,
-        default=1 << (26 if BACKEND == "cpu" else 30),
+        default=1 << (28 if BACKEND == "cpu" else 30),
         help="f32 values in each call: enough that this host can send ten times the capacity",
     )
     parser.add_argument("--max-queued-calls", type=int, default=256)
