@@ -18,6 +18,7 @@ add_custom_command(OUTPUT ${sources} ${headers}
 segreduce_library(messages SOURCES ${sources} PUBLIC protobuf::libprotobuf gRPC::grpc++)
 target_include_directories(segreduce_messages SYSTEM PUBLIC $<BUILD_INTERFACE:${generated}>)
 target_compile_options(segreduce_messages PRIVATE -w)
+set_target_properties(segreduce_messages PROPERTIES UNITY_BUILD OFF)
 
 segreduce_library(proto
   SOURCES convert.cc status.cc wire.cc

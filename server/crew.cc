@@ -16,7 +16,7 @@ namespace {
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
-constexpr auto kTick = 1ms;
+constexpr auto kWatchTick = 1ms;
 constexpr int kTicksBeforeSleep = 100;
 constexpr auto kLongestDeferral = 500us;
 constexpr int kEventsOfABacklog = 32;  // In a row. One call has four.
@@ -142,7 +142,7 @@ void Crew::Work() {
 
 void Crew::Watch() {
   std::vector<uint64_t> seen(seats_.size());
-  for (int quiet_ticks = 0;; std::this_thread::sleep_for(kTick)) {
+  for (int quiet_ticks = 0;; std::this_thread::sleep_for(kWatchTick)) {
     if (quiet_ticks > kTicksBeforeSleep) stirred_.wait(false);
     quiet_ticks = stirred_.exchange(false) ? 0 : quiet_ticks + 1;
     for (size_t i = 0; i < seats_.size(); ++i) {

@@ -11,7 +11,6 @@
 #include "server/calls.h"
 
 namespace segreduce {
-namespace {
 
 struct Method {
   std::string service;
@@ -21,6 +20,8 @@ struct Method {
   CallFactory make;
   std::string path = "/" + service + "/" + name;
 };
+
+namespace {
 
 CallFactory FactoryFor(const std::string& method) {
   if (method == "ReduceStream") return NewReduceStreamCall;

@@ -44,7 +44,7 @@ std::string CellOf(const Json& value) {
   return value.is_string() ? Printable(value.get<std::string>()) : value.dump();
 }
 
-double Seconds(std::chrono::nanoseconds duration) {
+double InSeconds(std::chrono::nanoseconds duration) {
   return std::chrono::duration<double>(duration).count();
 }
 
@@ -106,7 +106,7 @@ Json ToJson(const client::Buffer& buffer) {
           {"type", NameOf(buffer.spec.dtype)},
           {"shape", buffer.spec.shape()},
           {"bytes", buffer.spec.bytes()},
-          {"ttl_seconds", buffer.ttl == client::kForever ? Json() : Json(Seconds(buffer.ttl))},
+          {"ttl_seconds", buffer.ttl == client::kForever ? Json() : Json(InSeconds(buffer.ttl))},
           {"preloaded", buffer.preloaded},
           {"devices", buffer.devices},
           {"server", buffer.server}};
@@ -116,10 +116,10 @@ Json ToJson(const client::Execution& execution) {
   return {{"device", execution.device},
           {"device_uuid", execution.device_uuid},
           {"seconds",
-           {{"queue", Seconds(execution.queue)},
-            {"transfer", Seconds(execution.transfer)},
-            {"kernel", Seconds(execution.kernel)},
-            {"total", Seconds(execution.total)}}}};
+           {{"queue", InSeconds(execution.queue)},
+            {"transfer", InSeconds(execution.transfer)},
+            {"kernel", InSeconds(execution.kernel)},
+            {"total", InSeconds(execution.total)}}}};
 }
 
 client::Progress ProgressBar::callback() {

@@ -14,7 +14,7 @@ target_compile_options(segreduce_kernels PRIVATE --expt-relaxed-constexpr -Xfatb
 if(CMAKE_VERSION VERSION_LESS 3.25.2)  # Debian 12's does not know that nvcc has C++20.
   target_compile_options(segreduce_kernels PRIVATE -std=c++20)
 endif()
-set_target_properties(segreduce_kernels PROPERTIES CUDA_RUNTIME_LIBRARY None)
+set_target_properties(segreduce_kernels PROPERTIES CUDA_RUNTIME_LIBRARY None UNITY_BUILD OFF)
 
 segreduce_library(cuda
   SOURCES allocator.cc cuda_backend.cc cuda_stream.cc dispatch.cc method.cc status.cc

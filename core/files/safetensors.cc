@@ -17,7 +17,7 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr int kLengthBytes = 8;
-constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
+constexpr uint64_t kMaxJsonBytes = 100'000'000;  // The format's own limit.
 
 // A first pass that builds nothing. It refuses what the parser would let through: a tensor named
 // twice, and nesting that costs far more memory than its text.
@@ -101,7 +101,7 @@ absl::StatusOr<std::vector<Tensor>> OpenSafetensors(const std::filesystem::path&
   SEGREDUCE_ASSIGN_OR_RETURN(const std::shared_ptr<InputFile> file, InputFile::Open(path));
   SEGREDUCE_ASSIGN_OR_RETURN(const uint64_t header_bytes,
                              file->ReadNumber(0, kLengthBytes, "the header"));
-  if (header_bytes > kMaxHeaderBytes) return file->Bad("is not a .safetensors file");
+  if (header_bytes > kMaxJsonBytes) return file->Bad("is not a .safetensors file");
   SEGREDUCE_ASSIGN_OR_RETURN(const std::string text,
                              file->ReadText(kLengthBytes, header_bytes, "the header"));
   Outline outline;
