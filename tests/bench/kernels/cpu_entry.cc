@@ -15,9 +15,9 @@ extern "C" {
 // Returns whether the job is valid, and keeps it for Reduce.
 bool Prepare(const float* values, int64_t count, const int32_t* offsets, int64_t segments) {
   const auto job = CheckJob({std::span(values, count),
-                       BasicSegments<ArrayView>::Offsets(std::span(offsets, segments + 1)),
-                       {{Op::kSum}}},
-                      HostInspector());
+                             BasicSegments<ArrayView>::Offsets(std::span(offsets, segments + 1)),
+                             {{Op::kSum}}},
+                            HostInspector());
   if (job.ok()) prepared = *job;
   return job.ok();
 }
