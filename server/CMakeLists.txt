@@ -20,12 +20,13 @@ add_custom_command(OUTPUT ${standard_sources} ${generated}/health.pb.h ${generat
 set_source_files_properties(${standard_sources} PROPERTIES COMPILE_OPTIONS -w)
 
 segreduce_library(daemon
-  SOURCES address.cc admission.cc call.cc certificates.cc crew.cc daemon.cc flags.cc
+  SOURCES address.cc admission.cc call.cc certificates.cc crew.cc daemon.cc flags.cc health.cc
     listener.cc log.cc metrics.cc read_file.cc reduce_stream.cc reflection.cc service.cc tokens.cc
     transfers.cc unary.cc ${standard_sources}
   PUBLIC segreduce_handlers
-  PRIVATE segreduce_files absl::function_ref absl::strings absl::time CLI11::CLI11 fmt::fmt
-    nlohmann_json::nlohmann_json OpenSSL::SSL prometheus-cpp::pull spdlog::spdlog)
+  PRIVATE segreduce_files absl::function_ref absl::strings absl::synchronization absl::time
+    CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json OpenSSL::SSL prometheus-cpp::pull
+    spdlog::spdlog)
 if(TARGET absl::log_sink_registry)  # Current gRPC and Protobuf log through it.
   target_link_libraries(segreduce_daemon PRIVATE
     absl::log_globals absl::log_initialize absl::log_sink_registry)

@@ -76,7 +76,8 @@ void Call::Await(const Route& route) {
   route.request(&call->context_, &call->stream_, call->Arm(call->started_));
 }
 
-Call::Call(const Route& route) : route_(route), outgoing_(route.services.admission) {}
+Call::Call(const Route& route)
+    : EventOwner(route.shard.mutex), route_(route), outgoing_(route.services.admission) {}
 
 Call::~Call() {
   const absl::Status outcome = Outcome();
@@ -101,19 +102,6 @@ absl::Status Call::Outcome() const {
   return Clock::now() + std::chrono::milliseconds(20) >= caller_.deadline
              ? absl::DeadlineExceededError("the deadline passed")
              : absl::CancelledError("the client went away");
-}
-
-Event Call::Bind(void (Call::*handler)(bool)) {
-  const auto run = [this, handler](bool ok) {
-    (this->*handler)(ok);
-    if (--armed_events_ == 0) delete this;
-  };
-  return {route_.shard.mutex, run};
-}
-
-Event* Call::Arm(Event& event) {
-  ++armed_events_;
-  return &event;
 }
 
 void Call::Started(bool ok) {

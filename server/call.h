@@ -62,9 +62,8 @@ struct Parcel {
 // One RPC of any kind. Even a unary one is handled as a stream of bytes, so that it is
 // authenticated and admitted before its request is read, and charged before that is parsed.
 //
-// Everything runs under the shard's lock, except the function given to Work. A call deletes itself
-// when its last event has run.
-class Call {
+// Everything runs under the shard's lock, except the function given to Work.
+class Call : public EventOwner {
  public:
   // Waits for the route's next RPC.
   static void Await(const Route& route);
@@ -98,7 +97,7 @@ class Call {
   };
 
   explicit Call(const Route& route);
-  virtual ~Call();
+  ~Call() override;
 
   // After Read, exactly one of these two is called, unless the call has finished.
   virtual void OnMessage(Parcel parcel) = 0;
@@ -136,10 +135,6 @@ class Call {
   bool finished() const { return status_.has_value() || cancelled_; }
 
  private:
-  // An event that keeps the call alive from Arm until it has run.
-  Event Bind(void (Call::*handler)(bool));
-  Event* Arm(Event& event);
-
   void Started(bool ok);
   void Received(bool ok);
   void Written(bool ok);
@@ -156,7 +151,6 @@ class Call {
   Event written_ = Bind(&Call::Written);
   Event idled_ = Bind(&Call::Idled);
   Event ended_ = Bind(&Call::Ended);
-  int armed_events_ = 0;
 
   std::optional<std::list<Call*>::iterator> admitted_;
   Caller caller_;

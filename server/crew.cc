@@ -20,16 +20,14 @@ constexpr auto kWatchTick = 1ms;
 constexpr int kTicksBeforeSleep = 100;
 constexpr auto kLongestDeferral = 500us;
 constexpr int kEventsOfABacklog = 32;  // In a row. One call has four.
+// One empty poll proves little: it may have spent itself on a socket that had no call.
+constexpr int kEmptyPollsOfIdleness = 3;
+constexpr auto kLongestSpin = 200us;
 constexpr auto kRush = 100ms;
 constexpr auto kIdleThreadLife = 10s;
 
 // Deferred events that this thread runs as soon as the present one ends.
 thread_local std::vector<Event*> due;
-
-void Run(Event& event, bool ok) {
-  const std::lock_guard lock(event.mutex);
-  event.run(ok);
-}
 
 }  // namespace
 
@@ -84,26 +82,50 @@ std::chrono::nanoseconds Crew::AwaitRush() {
   return left();
 }
 
+// Sleeping and waking take about as long as a small call, so a poller whose last wait was brief
+// stays awake for this one.
+bool Crew::AwaitEvent(void** tag, bool* ok) {
+  const auto next = [&](gpr_timespec deadline) {
+    return queue_->AsyncNext(tag, ok, deadline) == grpc::CompletionQueue::GOT_EVENT;
+  };
+  if (own_seat != &seats_.front()) {
+    return next(gpr_time_from_nanos(AwaitRush().count(), GPR_TIMESPAN));
+  }
+  const Clock::time_point start = Clock::now();
+  if (last_wait_ < kLongestSpin && start > rush_until_.load()) {
+    while (Clock::now() < start + kLongestSpin) {
+      if (next(gpr_inf_past(GPR_CLOCK_MONOTONIC))) return true;
+    }
+  }
+  const bool got = next(gpr_inf_future(GPR_CLOCK_MONOTONIC));
+  last_wait_ = Clock::now() - start;
+  return got;
+}
+
 void Crew::Drive() {
-  for (int in_a_row = 0; own_seat != nullptr;) {
+  int in_a_row = 0;
+  int empty_polls = 0;
+  while (own_seat != nullptr) {
     void* tag = nullptr;
     bool ok = false;
-    gpr_timespec deadline = gpr_inf_past(GPR_CLOCK_MONOTONIC);
-    if (in_a_row == 0 && own_seat->deferred.empty()) {
-      deadline = own_seat == &seats_.front()
-                     ? gpr_inf_future(GPR_CLOCK_MONOTONIC)
-                     : gpr_time_from_nanos(AwaitRush().count(), GPR_TIMESPAN);
+    const bool idle = empty_polls >= kEmptyPollsOfIdleness;
+    const bool got = idle ? AwaitEvent(&tag, &ok)
+                          : queue_->AsyncNext(&tag, &ok, gpr_inf_past(GPR_CLOCK_MONOTONIC)) ==
+                                grpc::CompletionQueue::GOT_EVENT;
+    empty_polls = got ? 0 : empty_polls + 1;
+    in_a_row = idle ? 0 : in_a_row + (got ? 1 : 0);
+    if (in_a_row == kEventsOfABacklog) {
+      in_a_row = 0;
+      Rush();
     }
-    const bool idle = queue_->AsyncNext(&tag, &ok, deadline) != grpc::CompletionQueue::GOT_EVENT;
-    in_a_row = idle ? 0 : in_a_row % kEventsOfABacklog + 1;
-    if (in_a_row == kEventsOfABacklog) Rush();
-    if (!idle) Run(*static_cast<Event*>(tag), ok);
+    if (got) static_cast<Event*>(tag)->Run(ok);
     if (own_seat != nullptr && !own_seat->deferred.empty() &&
-        (idle || Clock::now() >= own_seat->deferred_until)) {
+        (!got || Clock::now() >= own_seat->deferred_until)) {
       due.swap(own_seat->deferred);
     }
     while (!due.empty()) {
-      for (Event* event : std::exchange(due, {})) Run(*event, true);
+      empty_polls = 0;
+      for (Event* event : std::exchange(due, {})) event->Run(true);
     }
   }
 }

@@ -5,21 +5,16 @@
 #include <condition_variable>
 #include <cstdint>
 #include <deque>
-#include <functional>
 #include <mutex>
 #include <vector>
+
+#include "server/event.h"
 
 namespace grpc {
 class ServerCompletionQueue;
 }
 
 namespace segreduce {
-
-// A completion queue's tag.
-struct Event {
-  std::mutex& mutex;  // Held while it runs.
-  std::function<void(bool ok)> run;
-};
 
 // The threads that run a queue's events: one for each seat, and one for each slow call.
 //
@@ -70,6 +65,8 @@ class Crew {
   void Rush();
   // Sleeps until there is a rush, and returns how long that will last at least.
   std::chrono::nanoseconds AwaitRush();
+  // Returns false if this seat is no longer needed.
+  bool AwaitEvent(void** tag, bool* ok);
   // Runs events until another thread has taken the seat.
   void Drive();
   // Finds the seat a new thread, if its present one is still on the absence with this ticket.
@@ -89,6 +86,7 @@ class Crew {
   size_t idle_threads_ = 0;
   std::condition_variable rush_began_;
   std::atomic<std::chrono::steady_clock::time_point> rush_until_{};
+  std::chrono::nanoseconds last_wait_ = std::chrono::nanoseconds::max();  // Of the first seat.
   std::atomic<int64_t> away_ = 0;
   std::atomic<bool> stirred_ = false;  // Whether a thread has gone away since Watch last looked.
 };

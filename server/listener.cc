@@ -3,20 +3,21 @@
 #include <google/protobuf/message_lite.h>
 #include <google/protobuf/stubs/common.h>
 #include <grpc/support/log.h>
-#include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/resource_quota.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
-#include <grpcpp/support/server_interceptor.h>
 #include <grpcpp/version_info.h>
 
 #include <algorithm>
-#include <future>
+#include <chrono>
 #include <mutex>
 #include <thread>
 
+#include "absl/synchronization/mutex.h"
 #include "server/certificates.h"
+#include "server/event.h"
+#include "server/health.h"
 #include "server/log.h"
 
 #ifdef SEGREDUCE_ABSEIL_LOGS
@@ -28,29 +29,12 @@
 namespace segreduce {
 namespace {
 
-constexpr char kServiceName[] = "segreduce.v1.SegreduceService";
-constexpr char kLivenessName[] = "liveness";
-
+constexpr std::chrono::milliseconds kHealthPollPeriod{10};
 constexpr int kKeepaliveMillis = 30'000;
 // Half of the ten seconds that clients are promised, so that jitter never counts against them.
 constexpr int kMinClientPingMillis = 5'000;
 // gRPC's allowance for connections, beside that for messages.
 constexpr int64_t kConnectionBytes = 64 << 20;
-
-// gRPC's health service is born SERVING. This holds calls back until that has been corrected.
-class Gate : public grpc::experimental::ServerInterceptorFactoryInterface {
- public:
-  explicit Gate(std::future<void> open) : open_(std::move(open)) {}
-
-  grpc::experimental::Interceptor* CreateServerInterceptor(
-      grpc::experimental::ServerRpcInfo* /*info*/) override {
-    open_.wait();
-    return nullptr;
-  }
-
- private:
-  const std::shared_future<void> open_;
-};
 
 // Current gRPC deprecates these options for ones that the distributions' releases lack.
 #pragma GCC diagnostic push
@@ -89,7 +73,8 @@ void SetUpGrpc() {
   absl::SetStderrThreshold(absl::LogSeverityAtLeast::kFatal);
   absl::AddLogSink(new LibraryLog);
 #endif
-  grpc::EnableDefaultHealthCheckService(true);
+  // Debian's Abseil has this on, which sends each of gRPC's locks through one global lock.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
 #if GRPC_CPP_VERSION_MINOR < 65  // Later releases log through Abseil.
   gpr_set_log_function([](gpr_log_func_args* line) {
     Log(Level::kWarning, "gRPC reports", {{"text", line->message}});
@@ -108,21 +93,21 @@ struct Listener::Settings {
   const Certificates* certificates;
   int64_t message_bytes;  // What gRPC may hold of the messages that it is receiving.
   int64_t max_streams;
-  AddService add_service;
+  grpc::Service* service;  // Beside health, or null.
 };
 
 absl::StatusOr<Listener> Listener::ForHealth(const Address& address) {
-  // gRPC starts no server without a queue that someone polls, though nothing ever arrives on it.
-  grpc::ServerCompletionQueue* queue = nullptr;
-  const auto add_queue = [&](grpc::ServerBuilder& builder) {
-    queue = builder.AddCompletionQueue().release();
-  };
-  absl::StatusOr<Listener> listener = Start({address, nullptr, 1 << 20, 100, add_queue});
+  absl::StatusOr<Listener> listener = Start({address, nullptr, 1 << 20, 100, nullptr});
   if (!listener.ok()) return listener;
-  std::thread([queue] {
-    void* tag = nullptr;
-    bool ok = false;
-    while (queue->Next(&tag, &ok)) {
+  // A thread that waited inside gRPC would poll the other port's sockets too, and slow its calls.
+  std::thread([queue = listener->queue_] {
+    for (;; std::this_thread::sleep_for(kHealthPollPeriod)) {
+      void* tag = nullptr;
+      bool ok = false;
+      while (queue->AsyncNext(&tag, &ok, gpr_inf_past(GPR_CLOCK_MONOTONIC)) ==
+             grpc::CompletionQueue::GOT_EVENT) {
+        static_cast<Event*>(tag)->Run(ok);
+      }
     }
   }).detach();
   return listener;
@@ -130,16 +115,15 @@ absl::StatusOr<Listener> Listener::ForHealth(const Address& address) {
 
 absl::StatusOr<Listener> Listener::ForService(const ServerOptions& options,
                                               const Certificates* certificates,
-                                              const AddService& add_service) {
+                                              grpc::Service& service) {
   return Start({options.listen, certificates, options.max_bytes_in_flight,
-                options.max_streams_per_connection, add_service});
+                options.max_streams_per_connection, &service});
 }
 
 absl::StatusOr<Listener> Listener::Start(const Settings& settings) {
   static std::once_flag once;
   std::call_once(once, SetUpGrpc);
   grpc::ServerBuilder builder;
-  settings.add_service(builder);
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
   builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, int(settings.max_streams));
@@ -155,12 +139,11 @@ absl::StatusOr<Listener> Listener::Start(const Settings& settings) {
   builder.SetMaxReceiveMessageSize(int(std::min<int64_t>(settings.message_bytes, INT32_MAX)));
   builder.SetResourceQuota(grpc::ResourceQuota().Resize(settings.message_bytes + kConnectionBytes));
 
-  std::promise<void> open;
-  std::vector<std::unique_ptr<grpc::experimental::ServerInterceptorFactoryInterface>> gates;
-  gates.push_back(std::make_unique<Gate>(open.get_future()));
-  builder.experimental().SetInterceptorCreators(std::move(gates));
-
   Listener listener;
+  listener.health_ = new Health;
+  listener.queue_ = builder.AddCompletionQueue().release();
+  builder.RegisterService(listener.health_);
+  if (settings.service != nullptr) builder.RegisterService(settings.service);
   listener.address_ = settings.address;
   builder.AddListeningPort(settings.address.ToString(), CredentialsFor(settings.certificates),
                            &listener.address_.port);
@@ -169,16 +152,10 @@ absl::StatusOr<Listener> Listener::Start(const Settings& settings) {
     return absl::UnavailableError("cannot listen on " + settings.address.ToString() +
                                   "; the port may be in use, or the host not this machine's");
   }
-  listener.SetHealth(/*ready=*/false, /*alive=*/true);
-  open.set_value();
+  listener.health_->Serve(*listener.queue_);
   return listener;
 }
 
-void Listener::SetHealth(bool ready, bool alive) const {
-  grpc::HealthCheckServiceInterface& health = *server_->GetHealthCheckService();
-  health.SetServingStatus("", ready);
-  health.SetServingStatus(kServiceName, ready);
-  health.SetServingStatus(kLivenessName, alive);
-}
+void Listener::SetHealth(bool ready, bool alive) const { health_->Set(ready, alive); }
 
 }  // namespace segreduce

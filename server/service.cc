@@ -2,7 +2,6 @@
 
 #include <grpcpp/impl/rpc_service_method.h>
 #include <grpcpp/impl/service_type.h>
-#include <grpcpp/server_builder.h>
 
 #include <algorithm>
 #include <deque>
@@ -66,11 +65,9 @@ class Service::Parts : public grpc::Service {
 
   absl::StatusOr<Listener> Listen(const Certificates* certificates) {
     absl::StatusOr<Listener> listener =
-        Listener::ForService(services_.options, certificates, [this](grpc::ServerBuilder& builder) {
-          builder.RegisterService(this);
-          queue_ = builder.AddCompletionQueue();
-        });
+        Listener::ForService(services_.options, certificates, *this);
     if (!listener.ok()) return listener;
+    queue_ = &listener->queue();
     for (Shard& shard : shards_) {
       for (int i = 0; i < std::ssize(schema_); ++i) AddRoute(i, shard);
     }
@@ -91,8 +88,8 @@ class Service::Parts : public grpc::Service {
   // Each shard waits for one RPC of each method, and gRPC takes them in turn.
   void AddRoute(int index, Shard& shard) {
     const Method& method = schema_[index];
-    const auto request = [this, index, queue = queue_.get()](
-                             grpc::ServerContext* context, Route::Stream* stream, Event* started) {
+    const auto request = [this, index, queue = queue_](grpc::ServerContext* context,
+                                                       Route::Stream* stream, Event* started) {
       RequestAsyncBidiStreaming(index, context, stream, queue, queue, started);
     };
     routes_.push_back({services_, shard, method.name, method.reads_many || method.writes_many,
@@ -105,7 +102,7 @@ class Service::Parts : public grpc::Service {
   Crew crew_;
   const Services services_;
   const std::vector<Method> schema_ = AllMethods();
-  std::unique_ptr<grpc::ServerCompletionQueue> queue_;
+  grpc::ServerCompletionQueue* queue_ = nullptr;
   std::vector<Shard> shards_ = std::vector<Shard>(4 * SeatCount());
   std::deque<Route> routes_;
 };

@@ -7,7 +7,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from tests.e2e.daemon import BIN, ROOT, Authority, check_health, wait_until
+from tests.e2e.daemon import BIN, ROOT, Authority, wait_until
 from tests.e2e.server.wire import Stub, refused, resident, write_bytes
 
 
@@ -123,12 +123,6 @@ def test_a_bad_file_stops_the_start_and_is_named(fails, tmp_path):
     file.write_bytes(file.read_bytes()[:-1])
     fails(1, file, "--buffer-dir", tmp_path)
     fails(1, tmp_path / "absent", "--buffer-dir", tmp_path / "absent")
-
-
-@pytest.mark.parametrize("service", ["", "segreduce.v1.SegreduceService", "liveness"])
-def test_health_knows_its_names(daemon, service):
-    assert check_health(daemon.address, service) == "SERVING"
-    assert check_health(daemon.address, service + "x") == "NOT_FOUND"
 
 
 @pytest.mark.parametrize("version", ["v1", "v1alpha"])
