@@ -1,6 +1,6 @@
 segreduce_library(client
   SOURCES buffer.cc client.cc host_array.cc
-    internal/address.cc internal/buffers.cc internal/fleet.cc
+    internal/address.cc internal/buffers.cc internal/bulk_memory.cc internal/fleet.cc
     internal/lanes.cc internal/link.cc internal/reduce.cc internal/reduce_many.cc
     internal/retry.cc internal/transfer.cc
   PUBLIC segreduce_reduce

@@ -22,6 +22,19 @@ TEST_F(Buffers, ComeBackIdenticalFromMemoryAndFromStreams) {
   }
 }
 
+// A download this large is copied past the cache, in aligned pieces.
+TEST_F(Buffers, ComeBackIdenticalInBulkToAnOddAddress) {
+  std::vector<uint8_t> sent((128 << 20) + 5);
+  for (size_t i = 0; i < sent.size(); ++i) sent[i] = i * 0x9e3779b97f4a7c15U >> 56;
+  const Buffer buffer = client_.Upload(sent).value();
+  std::vector<uint8_t> received(sent.size() + 4, 77);
+  const auto inside = std::span(received).subspan(3, sent.size());
+  ASSERT_EQ(client_.DownloadInto(buffer, std::as_writable_bytes(inside)), absl::OkStatus());
+  EXPECT_TRUE(std::ranges::equal(inside, sent));
+  EXPECT_EQ(received[2], 77);
+  EXPECT_EQ(received.back(), 77);
+}
+
 TEST_F(Buffers, ReportProgressThatRisesToTheTotal) {
   std::vector<int64_t> done;
   const Progress progress = [&](int64_t done_bytes, int64_t total_bytes) {

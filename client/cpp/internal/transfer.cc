@@ -9,6 +9,7 @@
 #include <atomic>
 #include <utility>
 
+#include "client/cpp/internal/bulk_memory.h"
 #include "client/cpp/internal/fleet.h"
 #include "client/cpp/internal/lanes.h"
 #include "core/reduce/integers.h"
@@ -137,35 +138,37 @@ absl::Status WriteRange(const Transfer& transfer, const Buffer& buffer, int64_t 
 // Where the bytes of one block go as they arrive.
 class Landing {
  public:
-  Landing(const Destination& destination, Lanes& lanes, std::vector<std::byte>& held, int64_t begin)
-      : destination_(destination), lanes_(lanes), held_(held), position_(begin) {}
+  Landing(const Destination& destination, bool bulk, Lanes& lanes, std::vector<std::byte>& held,
+          int64_t begin)
+      : destination_(destination), bulk_(bulk), lanes_(lanes), held_(held), position_(begin) {}
 
   int64_t position() const { return position_; }
 
-  std::byte* Claim(int64_t bytes) {
-    position_ += bytes;
-    if (auto* const* memory = std::get_if<std::byte*>(&destination_)) {
-      return *memory + position_ - bytes;
+  void Put(std::span<const std::byte> bytes) {
+    if (auto* const* memory = std::get_if<std::byte*>(&destination_); memory == nullptr) {
+      held_.insert(held_.end(), bytes.begin(), bytes.end());
+    } else if (bulk_) {
+      CopyPastCache(bytes, *memory + position_);
+    } else {
+      std::ranges::copy(bytes, *memory + position_);
     }
-    held_bytes_ += bytes;
-    if (std::ssize(held_) < held_bytes_) held_.resize(held_bytes_);
-    return held_.data() + held_bytes_ - bytes;
+    position_ += std::ssize(bytes);
   }
 
   // Hands a sink what is held, if that is at least `least_bytes`.
   absl::Status Flush(int64_t least_bytes) {
-    if (held_bytes_ < least_bytes) return absl::OkStatus();
-    const int64_t bytes = std::exchange(held_bytes_, 0);
-    return lanes_.InOrder(position_ - bytes, position_, [&] {
-      return std::get<ArraySink>(destination_)(std::span(held_).first(bytes));
-    });
+    if (std::ssize(held_) < least_bytes) return absl::OkStatus();
+    absl::Status status = lanes_.InOrder(position_ - std::ssize(held_), position_,
+                                         [&] { return std::get<ArraySink>(destination_)(held_); });
+    held_.clear();
+    return status;
   }
 
  private:
   const Destination& destination_;
+  const bool bulk_;
   Lanes& lanes_;
   std::vector<std::byte>& held_;
-  int64_t held_bytes_ = 0;
   int64_t position_;
 };
 
@@ -187,7 +190,13 @@ bool Unpack(grpc::ByteBuffer& message, int64_t& repeated, int64_t end, Landing& 
     repeated -= skipped;
     size -= skipped;
     if (!input.Skip(skipped) || size > end - landing.position()) return false;
-    if (size > 0 && !input.ReadRaw(landing.Claim(size), size)) return false;
+    for (int piece = 0; size > 0; size -= piece) {
+      const void* data = nullptr;
+      if (!input.GetDirectBufferPointer(&data, &piece)) return false;
+      piece = std::min(piece, size);
+      landing.Put({static_cast<const std::byte*>(data), static_cast<size_t>(piece)});
+      input.Skip(piece);
+    }
   }
   return true;
 }
@@ -259,8 +268,10 @@ absl::Status Transfer::Read(const Buffer& buffer, int64_t begin_row, int64_t end
   const int64_t total = (end_row - begin_row) * row_bytes;
   std::vector<std::vector<std::byte>> held(daemon.options().connections);
   Lanes lanes(total, BlockBytes(daemon, total, destination.index() == 0, row_bytes));
+  const bool bulk = total >= kBulkBytes;
+  if (bulk) KeepFreedPages();
   const auto receive = [&](int lane, int64_t begin, int64_t end) {
-    Landing landing(destination, lanes, held[lane], begin);
+    Landing landing(destination, bulk, lanes, held[lane], begin);
     for (Backoff backoff(daemon.options().retry, deadline);;) {
       const int64_t resumed_at = landing.position();
       v1::ReadBufferRequest request;

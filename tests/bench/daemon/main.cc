@@ -4,6 +4,7 @@
 #include <segreduce/client.h>
 
 #include <CLI/CLI.hpp>
+#include <array>
 #include <cstring>
 #include <numeric>
 #include <random>
@@ -140,25 +141,40 @@ class Benchmark {
       });
     };
     for_each_position([&](int64_t i) { values[i] = ValueAt(i); });
-    const auto transfer_row = [&](std::string_view verb, double seconds, double peer_seconds) {
-      Row(fmt::format("{} of {} MiB; peer: streams that discard", verb, flags_.array_mib),
-          fmt::format("{:.2f} GB/s", bytes / seconds / 1e9),
-          fmt::format("{:.2f} GB/s", bytes / peer_seconds / 1e9), Times(peer_seconds / seconds));
+    const auto transfer_row = [&](std::string_view verb, const std::function<double()>& time_ours,
+                                  decltype(TimeDiscardedUpload) time_peer) {
+      std::array<double, 3> ours{};
+      std::array<double, 3> peer{};
+      for (size_t i = 0; i < ours.size(); ++i) {
+        ours[i] = time_ours();
+        peer[i] = time_peer(bare_.address(), flags_.connections, bytes);
+      }
+      std::ranges::sort(ours);
+      std::ranges::sort(peer);
+      Row(fmt::format("{} of {} MiB, median of 3; peer: streams that discard", verb,
+                      flags_.array_mib),
+          fmt::format("{:.2f} GB/s", bytes / ours[1] / 1e9),
+          fmt::format("{:.2f} GB/s", bytes / peer[1] / 1e9), Times(peer[1] / ours[1]));
     };
 
     const int64_t memory_before = daemon_.MemoryBytes("VmRSS");
     client::Buffer array;
-    const double upload = Time([&] { array = Must(client_.Upload(values)); });
-    transfer_row("Upload", upload, TimeDiscardedUpload(bare_.address(), flags_.connections, bytes));
+    const auto upload = [&] {
+      if (!array.id.empty()) Check(client_.Delete(array));
+      return Time([&] { array = Must(client_.Upload(values)); });
+    };
+    transfer_row("Upload", upload, TimeDiscardedUpload);
     CheckedCall(array, values);
-    for_each_position([&](int64_t i) { values[i] = -1; });
-    const double download =
-        Time([&] { Check(client_.DownloadInto(array, std::as_writable_bytes(values))); });
-    for_each_position([&](int64_t i) {
-      if (values[i] != ValueAt(i)) throw std::runtime_error(fmt::format("item {} differs", i));
-    });
-    transfer_row("Download", download,
-                 TimeDiscardedDownload(bare_.address(), flags_.connections, bytes));
+    const auto download = [&] {
+      for_each_position([&](int64_t i) { values[i] = -1; });
+      const double seconds =
+          Time([&] { Check(client_.DownloadInto(array, std::as_writable_bytes(values))); });
+      for_each_position([&](int64_t i) {
+        if (values[i] != ValueAt(i)) throw std::runtime_error(fmt::format("item {} differs", i));
+      });
+      return seconds;
+    };
+    transfer_row("Download", download, TimeDiscardedDownload);
     Row("Growth of the daemon's peak host memory, with that array reduced and read back right",
         fmt::format("{} MiB", (daemon_.MemoryBytes("VmHWM") - memory_before) >> 20));
 
