@@ -70,14 +70,18 @@ class WriteBufferCall final : public Call {
   bool ended_ = false;
 };
 
+grpc::Slice SliceOwning(HostMemory memory, int64_t bytes) {
+  auto* owner = new HostMemory(std::move(memory));
+  return {owner->get(), static_cast<size_t>(bytes),
+          [](void* done) { delete static_cast<HostMemory*>(done); }, owner};
+}
+
 // Fetches one piece while the one before leaves.
 class ReadBufferCall final : public Call {
  public:
   explicit ReadBufferCall(const Route& route) : Call(route) {}
 
  private:
-  static constexpr int64_t kPieceBytes = 1 << 20;
-
   void OnMessage(Parcel parcel) override {
     const absl::Status status = Work([&](const Task& task) {
       v1::ReadBufferRequest request;
@@ -108,17 +112,16 @@ class ReadBufferCall final : public Call {
   // Makes a message of the serialised fields in `head` and the next data. It frames the data by
   // hand, so that the device copies straight into the memory that gRPC sends.
   absl::Status Fetch(const Task& task, std::string head, Parcel& parcel) {
-    const int64_t most = std::min(kPieceBytes, services().options.max_message_bytes / 16 * 8);
+    const int64_t most = std::min(kHostPieceBytes, services().options.max_message_bytes / 16 * 8);
     const int64_t bytes = std::min(most, reader_->remaining_bytes());
     SEGREDUCE_RETURN_IF_ERROR(parcel.charge.Add(bytes));
     task.WillMove(bytes);
     std::array<uint8_t, 6> prefix = {v1::ReadBufferResponse::kDataFieldNumber << 3 | 2};
     head.append(prefix.data(),
                 google::protobuf::io::CodedOutputStream::WriteVarint32ToArray(bytes, &prefix[1]));
-    const grpc_slice data = grpc_slice_malloc_large(bytes);
-    const std::array slices = {grpc::Slice(head), grpc::Slice(data, grpc::Slice::STEAL_REF)};
-    SEGREDUCE_RETURN_IF_ERROR(
-        reader_->Read(std::as_writable_bytes(std::span(data.data.refcounted.bytes, bytes))));
+    HostMemory data = reader_->NewPiece(bytes);
+    SEGREDUCE_RETURN_IF_ERROR(reader_->Read(std::span(data.get(), bytes)));
+    const std::array slices = {grpc::Slice(head), SliceOwning(std::move(data), bytes)};
     grpc::ByteBuffer(slices.data(), slices.size()).Swap(&parcel.bytes);
     services().metrics.CountRead(bytes);
     return absl::OkStatus();

@@ -17,7 +17,8 @@ endif()
 set_target_properties(segreduce_kernels PROPERTIES CUDA_RUNTIME_LIBRARY None UNITY_BUILD OFF)
 
 segreduce_library(cuda
-  SOURCES allocator.cc cuda_backend.cc cuda_stream.cc dispatch.cc method.cc status.cc
+  SOURCES allocator.cc cuda_backend.cc cuda_stream.cc dispatch.cc method.cc pinned_shelf.cc
+    status.cc
   PUBLIC segreduce_device CUDA::cudart_static
   PRIVATE segreduce_kernels fmt::fmt)
 

@@ -15,7 +15,7 @@ constexpr int64_t kHalfBytes = 1 << 20;
 
 class CudaStream final : public Stream {
  public:
-  explicit CudaStream(GpuIndex device) : device_(device) {}
+  CudaStream(GpuIndex device, const PinnedShelf& shelf) : device_(device), shelf_(shelf) {}
 
   ~CudaStream() override {
     if (stream_) Wait().IgnoreError();  // The staging memory must outlive its copies.
@@ -86,6 +86,11 @@ class CudaStream final : public Stream {
   // Earlier uploads need no waiting for: the stream reads staging for them before it writes there.
   absl::Status Download(void* to, const void* from, int64_t bytes) override {
     SEGREDUCE_RETURN_IF_ERROR(Select(device_));
+    if (shelf_.Holds(to)) {
+      SEGREDUCE_CUDA_TRY("downloading",
+                         cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, queue_.stream));
+      return Wait();
+    }
     const auto size_of = [&](int64_t piece) {
       return std::min(kHalfBytes, bytes - piece * kHalfBytes);
     };
@@ -148,6 +153,7 @@ class CudaStream final : public Stream {
   }
 
   GpuIndex device_;
+  const PinnedShelf& shelf_;
   PinnedOwner pinned_;
   std::array<EventOwner, 2> copied_;
   StreamOwner stream_;
@@ -158,8 +164,9 @@ class CudaStream final : public Stream {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Stream>> NewCudaStream(GpuIndex device, bool urgent) {
-  auto stream = std::make_unique<CudaStream>(device);
+absl::StatusOr<std::unique_ptr<Stream>> NewCudaStream(GpuIndex device, bool urgent,
+                                                      const PinnedShelf& shelf) {
+  auto stream = std::make_unique<CudaStream>(device, shelf);
   SEGREDUCE_RETURN_IF_ERROR(stream->Open(urgent));
   return stream;
 }

@@ -25,6 +25,10 @@ inline constexpr int64_t kWindowBytes = 64 << 10;
 // outlive all queued work that uses it, and must not outlive its Device.
 using DeviceMemory = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
 
+// Likewise for host memory that a Device has handed out.
+using HostMemory = DeviceMemory;
+inline constexpr int64_t kHostPieceBytes = 1 << 20;
+
 struct RowMove {
   int64_t from_row;
   int64_t to_row;
@@ -64,6 +68,10 @@ class Device {
   virtual const DeviceInfo& info() const = 0;
   // Usable at once on any stream. The memory holds its last user's bytes. Zero bytes are fine.
   virtual absl::StatusOr<DeviceMemory> Allocate(int64_t bytes) = 0;
+  // Somewhere to Download to. Up to kHostPieceBytes, it may spare the device a copy on the way.
+  virtual HostMemory AllocateOnHost(int64_t bytes) {
+    return {new std::byte[bytes], std::default_delete<std::byte[]>()};
+  }
   // Costly: make a few and keep them. An urgent stream's kernels go ahead of the others'.
   virtual absl::StatusOr<std::unique_ptr<Stream>> NewStream(bool urgent) = 0;
   // From the job's types and shapes alone. Does not touch the device.

@@ -42,6 +42,8 @@ class BufferReader {
  public:
   const BufferState& buffer() const { return state_; }
   int64_t remaining_bytes() const { return end_ - position_; }
+  // Memory that Read fills most cheaply. It must not outlive the pool.
+  HostMemory NewPiece(int64_t bytes) const;
   // Fills `to`, which is no larger than remaining_bytes().
   absl::Status Read(std::span<std::byte> to);
 

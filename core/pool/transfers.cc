@@ -122,6 +122,10 @@ absl::StatusOr<BufferReader> Pool::ReadBuffer(const Caller& caller, const Buffer
   return reader;
 }
 
+HostMemory BufferReader::NewPiece(int64_t bytes) const {
+  return pool_->devices.at(state_.devices.front()).device->AllocateOnHost(bytes);
+}
+
 absl::Status BufferReader::Read(std::span<std::byte> to) {
   const int64_t bytes = std::ssize(to);
   if (bytes > remaining_bytes()) {

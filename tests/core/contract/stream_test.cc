@@ -1,3 +1,6 @@
+#include <cstring>
+#include <numeric>
+
 #include "core/reduce/error.h"
 #include "tests/core/contract/backend_test.h"
 
@@ -30,6 +33,25 @@ TEST_P(Streams, BytesComeBackWhateverTheSize) {
     ASSERT_EQ(stream_->Zero(first, bytes), absl::OkStatus());
     EXPECT_TRUE(Read(second, bytes) == sent) << bytes;
     EXPECT_TRUE(Read(first, bytes) == std::vector<uint8_t>(bytes)) << bytes;
+  }
+}
+
+TEST_P(Streams, HostPiecesStayApartWhenMoreAreHeldThanArePinned) {
+  constexpr int kPieces = 40;
+  std::vector<uint32_t> sent(kHostPieceBytes / 4 + kPieces);
+  std::iota(sent.begin(), sent.end(), 0);
+  std::byte* data = Allocate(4 * std::ssize(sent));
+  ASSERT_EQ(stream_->Upload(data, sent.data(), 4 * std::ssize(sent)), absl::OkStatus());
+  std::vector<HostMemory> pieces(kPieces);
+  for (const int first : {0, kPieces / 2}) {  // The second time, some are borrowed again.
+    for (int64_t i = first; i < kPieces; ++i) {
+      pieces[i] = device_->AllocateOnHost(kHostPieceBytes);
+      ASSERT_EQ(stream_->Download(pieces[i].get(), data + 4 * i, kHostPieceBytes),
+                absl::OkStatus());
+    }
+    for (int i = 0; i < kPieces; ++i) {
+      EXPECT_EQ(std::memcmp(pieces[i].get(), &sent[i], kHostPieceBytes), 0) << "piece " << i;
+    }
   }
 }
 
