@@ -47,6 +47,17 @@ Problem MakeProblem(const std::vector<float>& values, const BenchArguments& argu
   return problem;
 }
 
+std::vector<Problem> MakeProblems(const std::vector<float>& values,
+                                  const BenchArguments& arguments) {
+  std::vector<std::future<Problem>> making(kProblems);
+  for (int i = 0; i < kProblems; ++i) {
+    making[i] = std::async(std::launch::async, MakeProblem, std::cref(values), arguments, i);
+  }
+  std::vector<Problem> problems(kProblems);
+  std::ranges::transform(making, problems.begin(), &std::future<Problem>::get);
+  return problems;
+}
+
 bool IsRight(const client::Reply& reply, const Problem& problem) {
   const auto sums = reply.results[0].As<float>();
   return sums.ok() && std::ranges::equal(*sums, problem.sums, [](double got, double exact) {
@@ -81,10 +92,8 @@ struct Tally {
 
 class Load {
  public:
-  Load(const BenchArguments& arguments, const std::vector<float>& values,
-       const client::Input& input)
-      : arguments_(arguments), batch_(arguments.batch.value_or(1)) {
-    for (int i = 0; i < kProblems; ++i) problems_.push_back(MakeProblem(values, arguments, i));
+  Load(const BenchArguments& arguments, std::vector<Problem> problems, const client::Input& input)
+      : arguments_(arguments), batch_(arguments.batch.value_or(1)), problems_(std::move(problems)) {
     for (int i = 0; i < std::max(kProblems, batch_); ++i) {
       calls_.push_back(
           {input, client::Segments::Offsets(problems_[i % kProblems].offsets), {{Op::kSum}}});
@@ -199,13 +208,15 @@ absl::Status Bench(Session session, const BenchArguments& arguments) {
   std::vector<float> values(arguments.items * arguments.width);
   std::minstd_rand random(1);
   for (float& value : values) value = random() % 16;
+  // Before the upload, or a buffer with a short life could expire meanwhile.
+  std::vector<Problem> problems = MakeProblems(values, arguments);
   const ArrayView array = arguments.width == 1 ? values : Rows(values, arguments.width);
   client::Input input = array;
   if (arguments.resident) {
     SEGREDUCE_ASSIGN_OR_RETURN(input, owner.Upload(array, {.device = arguments.device}));
   }
 
-  Load load(arguments, values, input);
+  Load load(arguments, std::move(problems), input);
   std::vector<std::future<Tally>> callers(arguments.concurrency);
   for (size_t i = 0; i < callers.size(); ++i) {
     callers[i] = std::async(std::launch::async, &Load::Run, &load, clients[i % clients.size()]);

@@ -77,8 +77,7 @@ def measure(seconds, items, max_queued_calls):
         f"--max-bytes-in-flight={BYTES_IN_FLIGHT}",
         "--max-message-bytes=16MiB",
         f"--max-queued-calls={max_queued_calls}",
-        # Reclaims what killed clients leave, but outlasts the time that bench takes to prepare.
-        f"--default-ttl={10 + 60 * items // (1 << 30)}s",
+        "--default-ttl=10s",  # Reclaims what killed clients leave.
     ) as daemon:
         idle_host = daemon.status("VmRSS")
         idle_device = daemon.metric("segreduce_device_used_bytes")
