@@ -1,6 +1,7 @@
 #include "core/cuda/dispatch.h"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 
 #include "core/cuda/method.h"
@@ -11,30 +12,17 @@
 namespace segreduce::cuda {
 namespace {
 
-// Kernels read 4- and 8-byte offsets in place. Any other array of segments is first turned into
-// those, a slab at a time, since all at once could take more memory than the operands.
-bool NeedsSlabs(const BasicSegments<ArrayView>& segments) {
-  return segments.array &&
-         (segments.form != SegmentForm::kOffsets || SizeOf(segments.array->spec.dtype) < 4);
+// Segments that a kernel cannot read in place are first turned into offsets, a slab at a time,
+// since all at once could take more memory than the operands.
+bool MayNeedSlabs(const Job& job) {
+  const auto& [form, array, ends, fixed_length] = job.segments;
+  if (ends) return job.indices || job.values.spec.width > kNarrowMaxWidth;
+  return array && (form == SegmentForm::kLengths || SizeOf(array->spec.dtype) < 4);
 }
 
-bool HasReadableEnds(const Job& job) {
-  return job.segments.ends && SizeOf(job.segments.ends->spec.dtype) >= 4;
-}
-
-// Ranges that follow one another, as those cut from one array of offsets do, are read as offsets.
-bool EndsAreOffsets(const CheckedJob& job) {
-  return HasReadableEnds(job.job()) && job.segments().contiguous();
-}
-
-bool LoadsAsVectors(const CheckedJob& checked) {
-  const Job& job = checked.job();
-  const auto aligned = [](const ArrayView& array) {
-    return reinterpret_cast<uintptr_t>(array.data) % 16 == 0;
-  };
-  return job.values.spec.width == 1 && !job.indices &&
-         (!job.segments.ends || EndsAreOffsets(checked)) && aligned(job.values) &&
-         (!job.weights || aligned(*job.weights));
+bool LoadsAsVectors(const Job& job) {
+  return job.values.spec.width == 1 && !job.indices && HoldsVectors(job.values.data) &&
+         (!job.weights || HoldsVectors(job.weights->data));
 }
 
 struct ScratchPlan {
@@ -44,7 +32,7 @@ struct ScratchPlan {
         double(shape.items) * (overlaps ? shape.segments : 1) + shape.segments;
     const double most_elements = most_steps * double(job.values.spec.width);
     carry_bytes = AlignUp(static_cast<int64_t>(std::min<double>(most_elements / 2, kCarryBytes)));
-    if (!NeedsSlabs(job.segments)) return;
+    if (!MayNeedSlabs(job)) return;
     int64_t job_bytes = shape.result_bytes;
     ForEachOperand(job, [&](auto, const ArrayView& array) { job_bytes += array.spec.bytes(); });
     slab_bytes = AlignUp(std::min(8 * (shape.segments + 1),
@@ -83,20 +71,55 @@ absl::Status LaunchAll(const Walk& walk, DType dtype, std::span<const Task> task
   return absl::OkStatus();
 }
 
-// The walk for segments that the kernels read where they are.
+// How a kernel gets at the segments.
+enum class Access : uint8_t { kInPlace, kAsFixedLength, kByAnchors, kBySlabs };
+
+Access AccessFor(const CheckedJob& checked, const ScratchPlan& plan, Method method) {
+  const Job& job = checked.job();
+  const int64_t segments = checked.shape().segments;
+  const bool balanced = method.kernel == Kernel::kBalanced;
+  if (job.segments.ends) {
+    return balanced && IsScattered(checked) ? Access::kBySlabs : Access::kInPlace;
+  }
+  if (!MayNeedSlabs(job)) return Access::kInPlace;
+  if (job.segments.form != SegmentForm::kLengths) return Access::kBySlabs;
+  if (checked.segments().covered_items() / segments == checked.segments().longest()) {
+    return Access::kAsFixedLength;
+  }
+  return balanced && job.values.spec.width == 1 && SizeOf(job.segments.array->spec.dtype) >= 4 &&
+                 segments >= kAnchorSpacing && 8 * AnchorsFor(segments) <= plan.slab_bytes
+             ? Access::kByAnchors
+             : Access::kBySlabs;
+}
+
+// `entries` has the boundaries from number `first` on.
+Boundaries BoundariesIn(const ArrayView& entries, int first) {
+  const int bytes = SizeOf(entries.spec.dtype);
+  return {static_cast<const std::byte*>(entries.data) - int64_t{first} * bytes, bytes == 4 ? 2 : 3};
+}
+
 Walk InPlace(const CheckedJob& job, Walk walk) {
   const auto& [form, array, ends, fixed_length] = job.job().segments;
-  if (const auto& offsets = ends ? ends : array) {
-    const int bytes = SizeOf(offsets->spec.dtype);
-    walk.boundaries.data = static_cast<const std::byte*>(offsets->data) - (ends ? bytes : 0);
-    walk.boundaries.log_bytes = bytes == 4 ? 2 : 3;
-  }
-  if (job.segments().contiguous()) {
-    walk.boundaries.first = job.segments().highest() - job.segments().covered_items();
-  } else {
+  if (IsScattered(job)) {
     walk.begins = Integers(*array);
+    walk.ends = Integers(*ends);
+    return walk;
   }
+  if (array) walk.boundaries = ends ? BoundariesIn(*ends, 1) : BoundariesIn(*array, 0);
+  walk.boundaries.first = job.segments().highest() - job.segments().covered_items();
   return walk;
+}
+
+absl::Status ReduceByAnchors(const CheckedJob& job, Walk walk, const ScratchPlan& plan,
+                             std::span<const Task> tasks, const Queue& queue) {
+  const ArrayView& lengths = *job.job().segments.array;
+  std::byte* slab = static_cast<std::byte*>(walk.carries) + plan.carry_bytes;
+  auto* anchors = reinterpret_cast<int64_t*>(slab);
+  SEGREDUCE_CUDA_TRY("adding up lengths", LaunchAnchors(Integers(lengths), walk.segments, anchors,
+                                                        slab + plan.slab_bytes, queue));
+  walk.boundaries = BoundariesIn(lengths, 1);
+  walk.boundaries.anchors = anchors;
+  return LaunchAll(walk, job.job().values.spec.dtype, tasks, queue);
 }
 
 absl::Status ReduceBySlabs(const CheckedJob& job, Walk walk, const ScratchPlan& plan,
@@ -108,7 +131,6 @@ absl::Status ReduceBySlabs(const CheckedJob& job, Walk walk, const ScratchPlan& 
   const int log_bytes = job.segments().covered_items() <= UINT32_MAX ? 2 : 3;
   const int64_t slab_segments = (plan.slab_bytes >> log_bytes) - 1;
   walk.boundaries = {slab, log_bytes};
-  walk.laid_out = true;
 
   const auto set_origin = [&](const void* from, int bytes) {
     return cudaMemcpyAsync(origin, from, bytes, cudaMemcpyDeviceToDevice, queue.stream);
@@ -139,6 +161,22 @@ absl::Status ReduceBySlabs(const CheckedJob& job, Walk walk, const ScratchPlan& 
   return absl::OkStatus();
 }
 
+absl::Status ReduceBy(Access access, const CheckedJob& job, Walk walk, const ScratchPlan& plan,
+                      std::span<const Task> tasks, const Queue& queue) {
+  switch (access) {
+    case Access::kBySlabs:
+      return ReduceBySlabs(job, walk, plan, tasks, queue);
+    case Access::kByAnchors:
+      return ReduceByAnchors(job, walk, plan, tasks, queue);
+    case Access::kAsFixedLength:
+      walk.boundaries.fixed_length = job.segments().longest();
+      break;
+    case Access::kInPlace:
+      walk = InPlace(job, walk);
+  }
+  return LaunchAll(walk, job.job().values.spec.dtype, tasks, queue);
+}
+
 }  // namespace
 
 absl::StatusOr<Queue> MakeQueue(GpuIndex device, cudaStream_t stream) {
@@ -166,11 +204,12 @@ absl::Status Reduce(const CheckedJob& checked, std::span<void* const> results, v
   if (shape.segments == 0) return absl::OkStatus();
   const ScratchPlan plan(job, shape);
   const Walk walk{.values = job.values.data,
-                  .vector_rows = LoadsAsVectors(checked) ? job.values.spec.rows : 0,
+                  .vector_rows = LoadsAsVectors(job) ? job.values.spec.rows : 0,
                   .width = job.values.spec.width,
                   .indices = job.indices ? Integers(job.indices->array) : Integers(),
                   .weights = job.weights ? job.weights->data : nullptr,
                   .boundaries = {.fixed_length = job.segments.fixed_length},
+                  .longest = checked.segments().longest(),
                   .segments = shape.segments,
                   .most_steps = checked.segments().covered_items() + shape.segments,
                   .carries = scratch,
@@ -178,18 +217,15 @@ absl::Status Reduce(const CheckedJob& checked, std::span<void* const> results, v
   if (walk.most_steps > kMaxSteps) {
     return Error(reason::kLimitExceeded, "the segments hold more than 2^44 items in all");
   }
-  std::vector<Task> in_place;
-  std::vector<Task> by_slabs;
+  std::map<Access, std::vector<Task>> tasks;
   for (const Pass& pass : PlanPasses(job, results)) {
     const Method method = ChooseMethod(checked, pass, queue);
-    const bool readable = !NeedsSlabs(job.segments) || EndsAreOffsets(checked) ||
-                          (HasReadableEnds(job) && method.kernel != Kernel::kBalanced);
-    (readable ? in_place : by_slabs).push_back({pass, method});
+    tasks[AccessFor(checked, plan, method)].push_back({pass, method});
   }
-  if (!by_slabs.empty()) {
-    SEGREDUCE_RETURN_IF_ERROR(ReduceBySlabs(checked, walk, plan, by_slabs, queue));
+  for (const auto& [access, its_tasks] : tasks) {
+    SEGREDUCE_RETURN_IF_ERROR(ReduceBy(access, checked, walk, plan, its_tasks, queue));
   }
-  return LaunchAll(InPlace(checked, walk), job.values.spec.dtype, in_place, queue);
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Survey> Inspect(const Probe& probe, void* pinned, const Queue& queue) {

@@ -15,7 +15,8 @@ struct Traits {
         elements(checked.segments().covered_items() * width),
         mean(checked.segments().covered_items() / checked.shape().segments),
         longest(checked.segments().longest()),
-        scattered(!checked.segments().contiguous()),
+        scattered(IsScattered(checked)),
+        lengths(checked.job().segments.form == SegmentForm::kLengths),
         plain_sum(pass.family == Family::kSum && !IsInteger(checked.job().values.spec.dtype)) {
     VisitItemType(checked.job().values.spec.dtype, [&]<typename T>(T) {
       VisitAccumulator<T>(
@@ -30,6 +31,7 @@ struct Traits {
   int64_t mean;
   int64_t longest;
   bool scattered;
+  bool lengths;
   bool plain_sum;
 };
 
@@ -40,15 +42,14 @@ bool ShortIsFaster(const Traits& job) {
     return job.item_bytes == 8 || (job.item_bytes == 4 && job.mean >= 16);
   }
   if (job.scattered || job.width > 1) return true;
-  return job.mean >= 2 &&
-         (job.state_bytes >= 16 || (job.plain_sum && job.item_bytes >= 4 && job.mean < 8));
+  return job.mean >= 2 && (job.state_bytes >= 16 ||
+                           (job.plain_sum && job.item_bytes >= 4 && job.mean < 8 && !job.lengths));
 }
 
 // The lanes for each column of a segment, or 0 if no number will do.
 int ShortLanes(const Traits& job, const Queue& queue) {
   const Tuning& tuning = queue.tuning;
-  const int skew = job.scattered ? tuning.short_skew_of_ranges : tuning.short_skew;
-  if (job.width > kShortMaxWidth || job.longest / skew > job.mean) return 0;
+  if (job.width > kShortMaxWidth || job.longest / tuning.most_skew > job.mean) return 0;
   // The busiest lane must finish well within the time of the whole job.
   const int64_t most_per_lane = std::clamp<int64_t>(job.elements / (queue.multiprocessors * 4096),
                                                     32, ShortMostPerLane(job.state_bytes));
@@ -56,25 +57,47 @@ int ShortLanes(const Traits& job, const Queue& queue) {
   // A warp's loads are contiguous only while it spans whole rows, or has one lane for each column.
   const int64_t most = std::bit_ceil<unsigned>(std::max<int64_t>(32 / job.width, 1));
   if (needed > most) return 0;
-  const int64_t lanes = std::clamp(1 + job.mean / tuning.short_items_per_lane, needed, most);
+  const int per_lane =
+      job.scattered ? tuning.short_items_per_lane_of_ranges : tuning.short_items_per_lane;
+  const int64_t lanes = std::clamp(1 + job.mean / per_lane, needed, most);
   return static_cast<int>(std::bit_ceil<unsigned>(lanes));
+}
+
+bool AreBags(const Traits& job, const Queue& queue) {
+  // The longest must take well under the time of the whole job.
+  const int64_t most = std::max<int64_t>(job.elements / (queue.multiprocessors * 8192), 32);
+  return job.width > kNarrowMaxWidth && job.longest <= most &&
+         job.longest / queue.tuning.most_skew <= job.mean;
+}
+
+// Where most ranges are long, a warp takes so few that teams start on them at once.
+int UnevenLanes(const Traits& job, const Tuning& tuning) {
+  return job.width <= 2 && job.mean >= tuning.uneven_least_mean_for_teams ? 32 / kMostForTeams : 1;
 }
 
 }  // namespace
 
+bool IsScattered(const CheckedJob& job) {
+  const auto& ends = job.job().segments.ends;
+  return ends && (!job.segments().contiguous() || SizeOf(ends->spec.dtype) < 4);
+}
+
 Method ChooseMethod(const CheckedJob& job, const Pass& pass, const Queue& queue) {
   if (pass.family == Family::kLength) return {Kernel::kLengths};
-  const auto& ends = job.job().segments.ends;
-  // Only the balanced kernels gather, or follow ranges that have been laid end to end.
-  if (job.job().indices || (ends && SizeOf(ends->spec.dtype) < 4)) return {};
-
   const Traits traits(job, pass);
+  if ((traits.plain_sum || pass.family == Family::kWeighted) && AreBags(traits, queue)) {
+    return {Kernel::kBags};
+  }
+  if (job.job().indices) return {};  // Of the rest, only the balanced kernels gather.
+
   if (traits.plain_sum && traits.item_bytes == 4 && traits.width == 1 &&
       traits.mean >= queue.tuning.block_sum_least_mean && traits.longest <= kBlockSumLongest) {
     return {Kernel::kBlockSum};
   }
   const int lanes = ShortIsFaster(traits) ? ShortLanes(traits, queue) : 0;
-  return {lanes > 0 ? Kernel::kShort : Kernel::kBalanced, lanes};
+  if (lanes > 0) return {Kernel::kShort, lanes};
+  if (!traits.scattered || traits.width > kNarrowMaxWidth) return {};
+  return {Kernel::kUneven, UnevenLanes(traits, queue.tuning)};
 }
 
 }  // namespace segreduce::cuda

@@ -6,6 +6,7 @@
 
 #include "core/cuda/kernels/launch.h"
 #include "core/cuda/kernels/merge_path.cuh"
+#include "core/reduce/portable.h"
 
 namespace segreduce::cuda {
 namespace {
@@ -50,6 +51,38 @@ auto ScanFor(const Lengths& lengths, int log_bytes) {
   return Scan<uint32_t>;
 }
 
+// The items from one anchor to the next. The scan ignores those after the last.
+template <typename T, typename Load>
+struct SpanAt {
+  __device__ int64_t operator()(int anchor) const {
+    constexpr int kPerLoad = sizeof(Load) / sizeof(T);
+    struct Unpacked {
+      T lengths[kPerLoad];
+    };
+    const Load* from =
+        reinterpret_cast<const Load*>(lengths + int64_t{min(anchor, last_whole)} * kAnchorSpacing);
+    int64_t items = 0;
+#pragma unroll
+    for (int i = 0; i < kAnchorSpacing / kPerLoad; ++i) {
+      for (const T length : BitCast<Unpacked>(__ldg(from + i)).lengths) items += length;
+    }
+    return items;
+  }
+
+  const T* lengths;
+  int last_whole;
+};
+
+template <typename T, typename Load>
+cudaError_t ScanSpans(const void* lengths, int count, int64_t* anchors, void* scratch,
+                      cudaStream_t stream) {
+  size_t bytes = ScanScratchBytes(count);
+  const auto spans =
+      thrust::make_transform_iterator(thrust::counting_iterator<int>(0),
+                                      SpanAt<T, Load>{static_cast<const T*>(lengths), count - 2});
+  return cub::DeviceScan::ExclusiveSum(scratch, bytes, spans, anchors, count, stream);
+}
+
 __global__ void LengthsKernel(const __grid_constant__ Walk walk, int64_t* counts) {
   for (int64_t i = blockIdx.x * kThreads + threadIdx.x; i < walk.segments * walk.width;
        i += gridDim.x * kThreads) {
@@ -63,6 +96,15 @@ __global__ void LengthsKernel(const __grid_constant__ Walk walk, int64_t* counts
 cudaError_t LaunchBoundaries(const Lengths& lengths, void* boundaries, int log_bytes, void* scratch,
                              const Queue& queue) {
   return ScanFor(lengths, log_bytes)(lengths, boundaries, scratch, queue.stream);
+}
+
+cudaError_t LaunchAnchors(const Integers& lengths, int64_t count, int64_t* anchors, void* scratch,
+                          const Queue& queue) {
+  const bool vectors = HoldsVectors(lengths.data());
+  const auto scan = lengths.bytes() == 4
+                        ? (vectors ? ScanSpans<uint32_t, uint4> : ScanSpans<uint32_t, uint32_t>)
+                        : (vectors ? ScanSpans<uint64_t, uint4> : ScanSpans<uint64_t, uint64_t>);
+  return scan(lengths.data(), static_cast<int>(AnchorsFor(count)), anchors, scratch, queue.stream);
 }
 
 cudaError_t LaunchLengths(const Walk& walk, int64_t* counts, const Queue& queue) {

@@ -21,14 +21,15 @@ struct Queue {
   Tuning tuning = {};
 };
 
-enum class Kernel : uint8_t { kBalanced, kShort, kBlockSum, kLengths };
+enum class Kernel : uint8_t { kBalanced, kShort, kUneven, kBags, kBlockSum, kLengths };
 
 struct Method {
   Kernel kernel = Kernel::kBalanced;
-  int lanes = 0;  // Of the short kernel, for each column of a segment.
+  int lanes = 0;  // Of the short and the uneven kernel, for each column of a segment.
 };
 
-// Runs the balanced or the short kernel. T is one of VisitItemType's.
+// Runs any kernel but the two below. That for bags is built only for floating sums, plain or
+// weighted. T is one of VisitItemType's.
 template <typename T>
 cudaError_t LaunchPass(const Walk& walk, const Pass& pass, Method method, const Queue& queue);
 
@@ -51,6 +52,12 @@ constexpr int64_t ScanScratchBytes(int64_t count) { return 8192 + count / 16; }
 // Writes count + 1 boundaries of 1 << log_bytes bytes each.
 cudaError_t LaunchBoundaries(const Lengths& lengths, void* boundaries, int log_bytes, void* scratch,
                              const Queue& queue);
+
+constexpr int64_t AnchorsFor(int64_t count) { return count / kAnchorSpacing + 1; }
+
+// Writes Boundaries::anchors for at least kAnchorSpacing lengths, of 4 or 8 bytes each.
+cudaError_t LaunchAnchors(const Integers& lengths, int64_t count, int64_t* anchors, void* scratch,
+                          const Queue& queue);
 
 inline constexpr int kMaxSurveyParts = 1024;
 

@@ -5,6 +5,7 @@
 #include "core/cuda/kernels/launch.h"
 #include "core/cuda/kernels/narrow.cuh"
 #include "core/cuda/kernels/short.cuh"
+#include "core/cuda/kernels/uneven.cuh"
 #include "core/cuda/kernels/wide.cuh"
 #include "core/reduce/accumulators/visit.h"
 
@@ -53,28 +54,67 @@ cudaError_t LaunchNarrow(const Acc& acc, const Walk& walk, const Queue& queue) {
   return LaunchJoin(acc, walk, carries, queue);
 }
 
-template <typename Acc>
-cudaError_t LaunchShort(const Acc& acc, const Walk& walk, int lanes, const Queue& queue) {
+inline int64_t BlocksOfStrands(const Walk& walk, int lanes, const Queue& queue) {
   const int64_t threads_to_fill_the_gpu = queue.multiprocessors * 2048 / walk.width;
   const int64_t threads = std::clamp(walk.most_steps / queue.tuning.short_steps_per_thread,
                                      threads_to_fill_the_gpu, (int64_t{1} << 30) / walk.width);
-  const int64_t blocks_per_column =
-      DivideUp(std::min(threads + 1, walk.segments * lanes), kShortThreads);
-  ShortKernel<<<blocks_per_column * walk.width, kShortThreads, 0, queue.stream>>>(acc, walk, lanes);
+  return DivideUp(std::min(threads + 1, walk.segments * lanes), kShortThreads) * walk.width;
+}
+
+template <typename Acc>
+cudaError_t LaunchShort(const Acc& acc, const Walk& walk, int lanes, const Queue& queue) {
+  const int64_t blocks = BlocksOfStrands(walk, lanes, queue);
+  ShortKernel<<<blocks, kShortThreads, 0, queue.stream>>>(acc, walk, lanes);
+  return cudaGetLastError();
+}
+
+template <typename Acc>
+cudaError_t LaunchUneven(const Acc& acc, const Walk& walk, int lanes, const Queue& queue) {
+  const Tuning& tuning = queue.tuning;
+  const int64_t share = walk.most_steps * walk.width /
+                        (queue.multiprocessors * tuning.uneven_thresholds_per_multiprocessor);
+  const Backlog<typename Acc::Total> backlog(
+      walk, std::clamp<int64_t>(share, tuning.uneven_least_threshold, 1 << 30));
+  const bool puts_off = walk.longest > backlog.threshold;
+  if (puts_off) cudaMemsetAsync(backlog.listed, 0, sizeof(unsigned), queue.stream);
+  const int64_t blocks = BlocksOfStrands(walk, lanes, queue);
+  UnevenKernel<<<blocks, kShortThreads, 0, queue.stream>>>(acc, walk, backlog, lanes);
+  if (puts_off) {
+    const int64_t most_tasks = walk.most_steps / backlog.threshold * walk.width;
+    PieceKernel<<<std::min<int64_t>(DivideUp(32 * most_tasks, kShortThreads),
+                                    queue.multiprocessors * tuning.piece_blocks_per_multiprocessor),
+                  kShortThreads, 0, queue.stream>>>(acc, walk, backlog);
+  }
+  return cudaGetLastError();
+}
+
+template <typename Acc>
+WideLayout LayOutWide(const Acc& acc, const Walk& walk) {
+  constexpr int kColumns = RowWalker<Acc>::kColumns;
+  const int64_t threads = DivideUp(walk.width, kColumns);
+  // A row that would leave much of a block idle is cut into strips of a warp or less.
+  const int64_t strips = threads <= 64 ? 1 : DivideUp(threads, 32);
+  const auto group_threads = static_cast<int>(DivideUp(threads, strips));
+  return {group_threads, kWideThreads / group_threads, static_cast<int>(strips),
+          walk.width % kColumns == 0 && HoldsVectors(walk.values) &&
+              std::ranges::all_of(acc.pass.outputs, HoldsVectors, &Output::data)};
+}
+
+template <typename Acc>
+cudaError_t LaunchBags(const Acc& acc, const Walk& walk, const Queue& queue) {
+  const WideLayout layout = LayOutWide(acc, walk);
+  const int most_blocks =
+      queue.multiprocessors * RowWalker<Acc>::kBlocksResident * queue.tuning.bag_waves;
+  const int64_t blocks_per_strip =
+      std::min(DivideUp(walk.segments, layout.groups), DivideUp(most_blocks, layout.strips));
+  BagKernel<<<blocks_per_strip * layout.strips, kWideThreads, 0, queue.stream>>>(acc, walk, layout);
   return cudaGetLastError();
 }
 
 template <typename Acc>
 cudaError_t LaunchWide(const Acc& acc, const Walk& walk, const Queue& queue) {
-  constexpr int kColumns = RowWalker<Acc>::kColumns;
-  const auto aligned = [](const void* data) { return reinterpret_cast<uintptr_t>(data) % 16 == 0; };
-  const int64_t threads = DivideUp(walk.width, kColumns);
-  // A row that would leave much of a block idle is cut into strips of a warp or less.
-  const int64_t strips = threads <= 64 ? 1 : DivideUp(threads, 32);
-  const auto group_threads = static_cast<int>(DivideUp(threads, strips));
-  const WideLayout layout{group_threads, kWideThreads / group_threads, static_cast<int>(strips),
-                          walk.width % kColumns == 0 && aligned(walk.values) &&
-                              std::ranges::all_of(acc.pass.outputs, aligned, &Output::data)};
+  const WideLayout layout = LayOutWide(acc, walk);
+  const int64_t strips = layout.strips;
   const Tuning& tuning = queue.tuning;
   const auto carries =
       CarriesFor<Acc>(walk, std::min(walk.most_steps / (layout.groups * tuning.wide_min_steps),
@@ -91,7 +131,13 @@ cudaError_t LaunchPass(const Walk& walk, const Pass& pass, Method method, const 
   VisitAccumulator<T>(pass, [&]<typename Acc>(const Acc& acc) {
     if (method.kernel == Kernel::kShort) {
       error = LaunchShort(acc, walk, method.lanes, queue);
-    } else if (walk.width <= kNarrowMaxWidth &&
+    } else if (method.kernel == Kernel::kUneven) {
+      error = LaunchUneven(acc, walk, method.lanes, queue);
+    } else if (method.kernel == Kernel::kBags) {
+      if constexpr (Acc::kWeighted || (!Acc::kInteger && std::is_same_v<Acc, Sum<T>>)) {
+        error = LaunchBags(acc, walk, queue);
+      }
+    } else if (walk.width <= kNarrowMaxWidth && !walk.begins &&
                walk.width * sizeof(Tile<Acc>) <= queue.shared_bytes) {
       error = LaunchNarrow(acc, walk, queue);
     } else {

@@ -29,12 +29,11 @@ struct Extent {
   int64_t end;
 };
 
-// Only its length is of use if it is a range that has been laid out. Empty past the last segment.
+// Empty past the last segment.
 __device__ inline Extent ExtentOf(const Walk& walk, int64_t segment) {
   if (segment >= walk.segments) return {};
-  return {
-      walk.begins && !walk.laid_out ? walk.begins[segment] : BoundaryAt(walk.boundaries, segment),
-      LaterBoundaryAt(walk.boundaries, segment + 1)};
+  if (walk.begins) return {walk.begins[segment], walk.ends[segment]};
+  return {BoundaryAt(walk.boundaries, segment), LaterBoundaryAt(walk.boundaries, segment + 1)};
 }
 
 // A place in the walk: within or at the end of `segment`, and just before the item at `position`.
@@ -44,20 +43,30 @@ struct Cut {
 };
 
 // The walk, cut into chunks of equal steps.
+template <bool kMayHaveAnchors>
 class MergePath {
  public:
   __device__ MergePath(const Walk& walk, int64_t chunks)
       : walk_(walk),
-        origin_(BoundaryAt(walk.boundaries, 0)),
+        origin_(Boundary(0)),
         steps_(StepOf(walk.segments)),
         chunk_steps_((steps_ + chunks - 1) / chunks) {}
 
-  // The step at which a segment begins.
-  __device__ int64_t StepOf(int64_t segment) const {
-    return BoundaryAt(walk_.boundaries, segment) - origin_ + segment;
+  __device__ int64_t Boundary(int64_t i) const {
+    const Boundaries& boundaries = walk_.boundaries;
+    if (!kMayHaveAnchors || boundaries.anchors == nullptr) return BoundaryAt(boundaries, i);
+    int64_t boundary = __ldg(boundaries.anchors + static_cast<uint64_t>(i) / kAnchorSpacing);
+#pragma unroll 1
+    for (; i % kAnchorSpacing != 0; --i) boundary += LaterBoundaryAt(boundaries, i);
+    return boundary;
   }
+
+  // The step at which a segment begins.
+  __device__ int64_t StepOf(int64_t segment) const { return Boundary(segment) - origin_ + segment; }
   __device__ int64_t FirstStepOf(int64_t chunk) const { return min(chunk * chunk_steps_, steps_); }
-  __device__ int64_t ChunkOf(int64_t segment) const { return StepOf(segment) / chunk_steps_; }
+  __device__ int64_t ChunkOf(const Cut& cut) const {
+    return (cut.position - origin_ + cut.segment) / chunk_steps_;
+  }
 
   // One thread's search, for a cut known to lie in the segments [low, high].
   __device__ Cut Find(int64_t chunk, int64_t low, int64_t high) const {

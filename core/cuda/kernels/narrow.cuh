@@ -19,12 +19,13 @@ class ColumnWalker {
   using Share = typename Tile<Acc>::Share;
 
   __device__ ColumnWalker(const Acc& acc, const Walk& walk, const Carries<Total>& carries,
-                          Tile<Acc>& tile, const Cut& from, const Cut& to)
+                          Tile<Acc>& tile, const MergePath<true>& path, const Cut& from,
+                          const Cut& to)
       : acc_(acc),
         walk_(walk),
         carries_(carries),
         tile_(tile),
-        ends_(walk.boundaries, from, to),
+        ends_(walk.boundaries, path, from, to),
         at_seam_(blockIdx.x > 0),
         begin_(from.position),
         carry_(Nothing()) {
@@ -133,7 +134,7 @@ __global__ void __launch_bounds__(NarrowThreadsResident(sizeof(Tile<Acc>),
   const int block = blockIdx.x;
 
   LetJoinStart();
-  const MergePath path(walk, gridDim.x);
+  const MergePath<true> path(walk, gridDim.x);
   Cut from;
   Cut to;
   path.FindTogether(block, block + 1, from, to);
@@ -142,9 +143,9 @@ __global__ void __launch_bounds__(NarrowThreadsResident(sizeof(Tile<Acc>),
   int low = from.position % (128 / sizeof(typename Acc::Item));
   int64_t base = from.position - low;
   int rest = static_cast<int>(to.position - base);
-  TileLoader<Acc> loader(walk, tiles, from.segment);
+  TileLoader<Acc> loader(walk, tiles);
   loader.Start(base, low, min(rest, kItems));
-  ColumnWalker<Acc> walker(acc, walk, carries, tile, from, to);
+  ColumnWalker<Acc> walker(acc, walk, carries, tile, path, from, to);
   if (gridDim.x > 1 && threadIdx.x == 0 && threadIdx.y == 0) {
     carries.WriteSeam(walk, path, block, 1, from, to);
   }

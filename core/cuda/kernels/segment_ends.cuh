@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cub/warp/warp_scan.cuh>
+
 #include "core/cuda/kernels/async_copy.cuh"
 #include "core/cuda/kernels/merge_path.cuh"
 #include "core/cuda/kernels/tuning.h"
@@ -10,8 +12,12 @@ namespace segreduce::cuda {
 // differ by less than 2^30, so the low half of each end is enough, whatever the offsets' type.
 class SegmentEnds {
  public:
-  __device__ SegmentEnds(const Boundaries& boundaries, const Cut& from, const Cut& to)
-      : boundaries_(boundaries), segment_(from.segment), left_(to.segment - from.segment) {
+  __device__ SegmentEnds(const Boundaries& boundaries, const MergePath<true>& path, const Cut& from,
+                         const Cut& to)
+      : boundaries_(boundaries),
+        segment_(from.segment),
+        left_(to.segment - from.segment),
+        begin_(boundaries.anchors != nullptr ? path.Boundary(from.segment) : 0) {
     Advance(0);
   }
 
@@ -20,21 +26,37 @@ class SegmentEnds {
 
   // Whether that segment ends by position `high` of the tile at `base`.
   __device__ bool EndsBy(uint32_t base, uint32_t high) const {
-    return __any_sync(kWholeWarp, int(threadIdx.x) < left_ && next_[0] - base <= high);
+    return __any_sync(kWholeWarp,
+                      threadIdx.x == 0 && left_ > 0 && begin_ + next_[0] - base <= high);
   }
 
   // Consumes up to `most` segments that end by `high`, and returns how many. All lanes
   // call take(i, end, taken) for each batch, with `end` counted from `base`.
   template <typename Take>
   __device__ int TakeUpTo(uint32_t base, uint32_t high, int most, Take take) {
+    if (boundaries_.anchors != nullptr) return TakeAs<true>(base, high, most, take);
+    return TakeAs<false>(base, high, most, take);
+  }
+
+ private:
+  __device__ static uint32_t RunningSum(uint32_t length) {
+    cub::WarpScan<uint32_t>::TempStorage unused;  // A whole warp needs only shuffles.
+    cub::WarpScan<uint32_t>(unused).InclusiveSum(length, length);
+    return length;
+  }
+
+  template <bool kLengths, typename Take>
+  __device__ int TakeAs(uint32_t base, uint32_t high, int most, Take take) {
     most = min(most, left_);
     int count = 0;
-    const auto batch = [&](uint32_t end) {
+    const auto batch = [&](uint32_t entry) {
+      const uint32_t end = kLengths ? begin_ + RunningSum(entry) : entry;
       const int i = count + threadIdx.x;
       const bool taken = i < most && end - base <= high;
       take(i, end - base, taken);
       const unsigned votes = __ballot_sync(kWholeWarp, taken);
       count += __popc(votes);
+      if (kLengths && votes != 0) begin_ = __shfl_sync(kWholeWarp, end, __popc(votes) - 1);
       return votes == kWholeWarp;
     };
     for (bool more = batch(next_[0]) && batch(next_[1]); more && count < most;) {
@@ -48,7 +70,6 @@ class SegmentEnds {
     return count;
   }
 
- private:
   __device__ const std::byte* AddressOf(unsigned i) const {
     return address_ + uint64_t{i} * (1U << boundaries_.log_bytes);
   }
@@ -77,7 +98,8 @@ class SegmentEnds {
 
   const Boundaries& boundaries_;
   int64_t segment_;
-  int left_;  // How many more end in the chunk.
+  int left_;        // How many more end in the chunk.
+  uint32_t begin_;  // Of the first that has not ended, if the entries are lengths; else 0.
   const std::byte* address_;
   uint32_t next_[2];
 };

@@ -55,11 +55,6 @@ struct Tile {
   using ItemStage = Stage<typename Acc::Item, kPerLane>;
   using WeightStage = Stage<typename Acc::Real, kPerLane>;
   struct NoWeights {};
-  struct RangeTable {
-    static constexpr int kRanges = (kItems * sizeof(Local) - 128) / sizeof(int64_t);
-    int64_t shifts[kRanges];  // From a position in the tile to its item.
-    unsigned starts[32];      // A bit for each position.
-  };
   struct alignas(kPerLane < 16 ? kPerLane : 16) Marks {
     uint32_t words[kPerLane / 4];
   };
@@ -144,11 +139,8 @@ struct Tile {
 
   ItemStage items;
   [[no_unique_address]] std::conditional_t<Acc::kWeighted, WeightStage, NoWeights> weights;
-  union {
-    Local states[32 * (kPerLane + 1)];  // A gap after each lane's keeps them in different banks.
-    RangeTable ranges;                  // The loader's, between two tiles.
-  };
-  Marks marks[1 + 32];  // The first takes the mark for position 0, and is never read.
+  Local states[32 * (kPerLane + 1)];  // A gap after each lane's keeps them in different banks.
+  Marks marks[1 + 32];                // The first takes the mark for position 0, and is never read.
   uint16_t boundaries[kRound + 1];
 };
 

@@ -13,18 +13,15 @@ class TileLoader {
   using Item = typename Acc::Item;
   using Real = typename Acc::Real;
 
-  __device__ TileLoader(const Walk& walk, Tile<Acc>* tiles, int64_t first_segment)
-      : walk_(walk), tiles_(tiles), segment_(first_segment) {}
+  __device__ TileLoader(const Walk& walk, Tile<Acc>* tiles) : walk_(walk), tiles_(tiles) {}
 
   // Loads the positions [low, high) of the tile at `base`, for all of the block's columns.
-  __device__ void Start(int64_t base, int low, int high) {
+  __device__ void Start(int64_t base, int low, int high) const {
     if (base + kItems <= walk_.vector_rows) {
       CopyVectors(tiles_->items, static_cast<const Item*>(walk_.values) + base, high);
       if constexpr (Acc::kWeighted) {
         CopyVectors(tiles_->weights, static_cast<const Real*>(walk_.weights) + base, high);
       }
-    } else if (walk_.begins) {
-      CopyRanges(base, low, high);
     } else {
       CopyRows(base, low, high);
     }
@@ -72,76 +69,8 @@ class TileLoader {
     for (int at = low + first; at < high; at += 32) CopyItem(column, at, first_item + at);
   }
 
-  // Lists the ranges in the tile, 32 at a time, and copies them whenever the list is full or done.
-  __device__ void CopyRanges(int64_t base, int low, int high) {
-    const int lane = threadIdx.x;
-    auto& table = tiles_[threadIdx.y].ranges;
-    int listed = 0;
-    for (bool more = true; more;) {
-      const int64_t segment = min(segment_ + lane, walk_.segments);
-      const int64_t begin = LaterBoundaryAt(walk_.boundaries, segment) - base;
-      const int64_t end =
-          LaterBoundaryAt(walk_.boundaries, min(segment + 1, walk_.segments)) - base;
-      const int64_t shift = walk_.begins[min(segment, walk_.segments - 1)] - begin;
-      if (const int64_t ahead = segment_ + 64 + 16 * lane; lane < 4 && ahead < walk_.segments) {
-        PrefetchToL2(walk_.boundaries.data + (ahead << walk_.boundaries.log_bytes));
-        PrefetchToL2(static_cast<const std::byte*>(walk_.begins.data()) +
-                     ahead * walk_.begins.bytes());
-      }
-      // Empty ranges at the very end wait for the next tile: this block may not own them.
-      const unsigned done = __ballot_sync(kWholeWarp, end <= high && begin < high);
-      segment_ += __popc(done);
-      more = done == kWholeWarp;
-      const int from = min(max(begin, int64_t{low}), int64_t{high});
-      const int to = min(end, int64_t{high});
-      if (__any_sync(kWholeWarp, lane == 0 && to - from == kItems)) {
-        return CopyRows(__shfl_sync(kWholeWarp, shift, 0), low, high);
-      }
-
-      if (listed == 0) table.starts[lane] = 0;
-      __syncwarp();
-      const unsigned present = __ballot_sync(kWholeWarp, from < to);
-      if (from < to) {
-        table.shifts[listed + __popc(present & ~(kWholeWarp << lane))] = shift;
-        atomicOr(&table.starts[from / 32], 1U << from % 32);
-      }
-      listed += __popc(present);
-      if (more && listed + 32 <= table.kRanges) continue;
-      __syncwarp();
-      const int stop = __shfl_sync(kWholeWarp, to, 31);
-      if (Acc::kWeighted || walk_.indices) {
-        ForEachListed<1>(
-            stop, [&](int first, int64_t item) { CopyItem(threadIdx.y, first + lane, item); });
-      } else {
-        const Item* values = static_cast<const Item*>(walk_.values) + threadIdx.y;
-        ForEachListed<8>(stop, [&](int first, int64_t item) {
-          StartCopy(tiles_[threadIdx.y].items.Element(lane, first), values + item * blockDim.y);
-        });
-      }
-      __syncwarp();
-      listed = 0;
-    }
-  }
-
-  // Calls copy(first, item) for each listed position first + lane below `stop`. A position finds
-  // its range by counting those that start by it.
-  template <int kUnroll, typename Copy>
-  __device__ void ForEachListed(int stop, Copy copy) const {
-    const int lane = threadIdx.x;
-    const auto& table = tiles_[threadIdx.y].ranges;
-    int started = -1;
-#pragma unroll kUnroll
-    for (int first = 0; first < kItems; first += 32) {
-      const unsigned starts = table.starts[first / 32];
-      const int range = started + __popc(starts << (31 - lane));
-      if (range >= 0 && first + lane < stop) copy(first, table.shifts[range] + (first + lane));
-      started += __popc(starts);
-    }
-  }
-
   const Walk& walk_;
   Tile<Acc>* tiles_;
-  int64_t segment_;  // The first range that may reach into the next tile.
 };
 
 }  // namespace segreduce::cuda

@@ -15,13 +15,19 @@ struct Tuning {
 
   int wide_waves = 2;  // Of resident blocks.
   int wide_min_steps = 32;
+  int bag_waves = 64;
+
+  // Lengths are similar if the longest is at most this many times the mean.
+  int most_skew = 4;
 
   int short_steps_per_thread = 54;
   int short_items_per_lane = 32;  // At most, on average.
-  // How many times the mean the longest segment may be. Scattered ranges are allowed more, since
-  // the other kernels are slow on short ones.
-  int short_skew = 4;
-  int short_skew_of_ranges = 32;
+  int short_items_per_lane_of_ranges = 8;
+
+  int uneven_least_mean_for_teams = 48;
+  int uneven_least_threshold = 256;
+  int uneven_thresholds_per_multiprocessor = 4096;
+  int piece_blocks_per_multiprocessor = 64;
 
   int block_sum_least_mean = 2048;
 };
@@ -47,6 +53,15 @@ inline constexpr int kShortMaxWidth = 4096;
 
 // Many items need a second state to stay accurate, and a large one has no registers for that.
 constexpr int ShortMostPerLane(size_t state_bytes) { return state_bytes <= 8 ? 512 : 59; }
+
+inline constexpr int kTeamLanes = 8;
+inline constexpr int kMostForTeams = 8;  // While more ranges are unfinished, each keeps its lane.
+inline constexpr int kThresholdsPerPiece = 4;
+inline constexpr int kMostPieces = 16384;  // Roughly, for one range, since one warp joins them.
+
+constexpr int UnevenBlocksResident(size_t state_bytes) {
+  return state_bytes <= 8 ? 5 : state_bytes <= 16 ? 4 : 2;
+}
 
 // CUB adds in f32 throughout, so each of a block's threads may take only a few dozen items.
 inline constexpr int kBlockSumLongest = 12288;

@@ -12,7 +12,14 @@ struct Boundaries {
   int log_bytes = 0;
   int64_t fixed_length = 0;
   int64_t first = -1;  // The first boundary, if the host knows it; then `data` need not hold it.
+  // Only for the narrow kernel. If set, `data` has each boundary's distance from the one before,
+  // and these are the boundaries 0, kAnchorSpacing, and so on.
+  const int64_t* anchors = nullptr;
 };
+
+inline constexpr int kAnchorSpacing = 16;
+
+inline bool HoldsVectors(const void* data) { return reinterpret_cast<uintptr_t>(data) % 16 == 0; }
 
 // No chunk may have 2^30 steps, and the carries of 2^14 chunks always fit.
 inline constexpr int64_t kMaxSteps = int64_t{1} << 44;
@@ -28,10 +35,10 @@ struct Walk {
   const void* weights;
 
   Boundaries boundaries;
-  // Only for ranges. For the balanced kernels, `boundaries` lays them end to end, and these say
-  // where each really is. For the others, `boundaries` has the ranges' own ends.
+  // Only for ranges that are scattered. For the wide kernel, `boundaries` lays them end to end.
   Integers begins;
-  bool laid_out;
+  Integers ends;
+  int64_t longest;
   int64_t segments;
   int64_t first_segment;  // In the results.
   int64_t most_steps;     // The device knows the exact number.

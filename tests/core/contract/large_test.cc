@@ -72,6 +72,11 @@ TEST_P(Large, PositionsPast2To32) {
     EXPECT_THAT(results[0].elements(), ElementsAre(10, kItems - 5013, 13, 4992));
     EXPECT_THAT(results[1].elements(), ElementsAre(0, 0, 0, 4988));
   }
+  std::vector<Number> many(40, 100);
+  many[20] = kItems - 3900;
+  const S grouped = S::Lengths(Upload({DType::kI64, many}));
+  many.back() += 2;
+  EXPECT_EQ(Reduce({values, grouped, {{Op::kSum}}}).value()[0].elements(), many);
   const S overlapping = S::Ranges(offsets.Slice(0, 3), offsets.Slice(2, 5));
   EXPECT_THAT(Reduce({values, overlapping, {{Op::kSum}}}).value()[0].elements(),
               ElementsAre(kItems - 5003, kItems - 5000, 5005));
@@ -79,13 +84,15 @@ TEST_P(Large, PositionsPast2To32) {
 
 // Only in a job this large does one GPU thread take hundreds of a segment's items.
 TEST_P(Large, ManySumsOfHundredsOfItemsMeetTheirBound) {
-  constexpr int64_t kLength = 500;
+  constexpr int64_t kRows = 10'000'000;
   constexpr int64_t kWidth = 32;
-  const ArrayView values = Filled({DType::kF32, 20'000 * kLength, kWidth, 2}, 0x1p-24F);
+  const ArrayView values = Filled({DType::kF32, kRows, kWidth, 2}, 0x1p-24F);
   Set(values, 0, 1.0F);
-  const auto results = Reduce({values, S::FixedLength(kLength), {{Op::kSum}}}).value();
-  EXPECT_NEAR(double(results[0][0]), 1 + (kLength - 1) * 0x1p-24, 1e-5);
-  EXPECT_EQ(results[0][20'000 * kWidth - 1], kLength * 0x1p-24);
+  for (const int64_t length : {250, 500}) {
+    const auto results = Reduce({values, S::FixedLength(length), {{Op::kSum}}}).value();
+    EXPECT_NEAR(double(results[0][0]), 1 + (length - 1) * 0x1p-24, 1e-5);
+    EXPECT_EQ(results[0][kRows / length * kWidth - 1], length * 0x1p-24);
+  }
 }
 
 TEST_P(Large, MoreSegmentsThanOneSlab) {
@@ -94,9 +101,15 @@ TEST_P(Large, MoreSegmentsThanOneSlab) {
   Set(values, 2 * kSegments - 3, uint8_t{9});
   const ArrayView twos = Filled({DType::kU8, kSegments}, uint8_t{2});
   const ArrayView ends = Filled({DType::kI32, kSegments}, int32_t{4});
-  Set(ends, kSegments - 2, int32_t{2 * kSegments});
-  for (const S& segments : {S::Lengths(twos), S::Ranges(twos, ends)}) {
-    const Numbers highest = Reduce({values, segments, {{Op::kMax}}}).value()[0];
+  Set(ends, kSegments - 2, int32_t{kSegments});
+  const ArrayView indices = Filled({DType::kI32, kSegments}, int32_t{0});
+  Set(indices, kSegments - 1, int32_t{2 * kSegments - 3});
+  // Equal lengths would need no slabs, and nor would ranges without indices.
+  Set(twos, 0, uint8_t{1});
+  Set(twos, 1, uint8_t{3});
+  for (const Job& job : {Job{values, S::Lengths(twos), {{Op::kMax}}},
+                         Job{values, S::Ranges(twos, ends), {{Op::kMax}}, indices}}) {
+    const Numbers highest = Reduce(job).value()[0];
     EXPECT_EQ(highest[kSegments - 2], 9);
     EXPECT_EQ(std::ranges::count(highest.bytes, std::byte{1}), kSegments - 1);
   }

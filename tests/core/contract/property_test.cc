@@ -1,4 +1,5 @@
 #include <cmath>
+#include <numeric>
 #include <random>
 #include <thread>
 
@@ -84,6 +85,49 @@ TEST_P(Property, SegmentsOfSimilarLengths) {
   }
 }
 
+// From those that one lane takes to those that are cut into many pieces.
+TEST_P(Property, RangesOfVeryUnequalLengths) {
+  constexpr int kRows = 40000;
+  std::mt19937 random(4);
+  std::vector<Number> begins, ends;
+  for (int i = 0; i < 600; ++i) {
+    const int length = i == 77 ? kRows : random() % (2 << (i % 9 == 0 ? i % 13 : i % 5));
+    begins.push_back(random() % (kRows - length + 1));
+    ends.push_back(begins.back() + length);
+  }
+  for (const int width : {1, 3, 8}) {
+    std::vector<Number> values(kRows * width);
+    for (Number& value : values) value = Number(random() % 2000) / 7 - 100;
+    for (const DType dtype : {DType::kF32, DType::kF64, DType::kI8}) {
+      if (dtype == DType::kI8) {
+        for (Number& value : values) value = std::floor(value / 2);
+      }
+      Check({{dtype, values, width},
+             CaseSegments::Ranges(I32(begins), I32(ends)),
+             {{Op::kSum, int64_t{7}}, {Op::kCount}, {Op::kVar}, {Op::kArgMax}}});
+    }
+  }
+}
+
+// The GPU adds up lengths in groups of 16, and skips that if they are all equal.
+TEST_P(Property, LengthsInWholeAndPartGroups) {
+  std::mt19937 random(5);
+  for (const int segments : {15, 16, 17, 32, 4096, 30001}) {
+    for (const auto& [least, choices] : {std::pair{3, 1}, {0, 1}, {0, 3}, {0, 20}}) {
+      std::vector<Number> lengths(segments);
+      for (Number& length : lengths) length = least + random() % choices;
+      if (choices == 20) lengths[segments / 2] = 20000;
+      std::vector<Number> values(std::reduce(lengths.begin(), lengths.end()));
+      for (Number& value : values) value = Number(random() % 2000) / 8;
+      for (const DType dtype : {DType::kI32, DType::kI64}) {
+        Check({{DType::kF32, values},
+               CaseSegments::Lengths(Numbers(dtype, lengths)),
+               {{Op::kMean}, {Op::kArgMin}}});
+      }
+    }
+  }
+}
+
 TEST_P(Property, VarianceSurvivesAnOutlierThatComesFirst) {
   std::mt19937 random(1);
   for (const DType dtype : {DType::kF32, DType::kF64}) {
@@ -99,10 +143,14 @@ TEST_P(Property, AHundredRunsBesideOtherLoadGiveTheSameBits) {
   std::vector<Number> values(1 << 19);
   for (Number& value : values) value = std::ldexp(Number(random()) - 2e9, -int(random() % 40));
   const auto stream = device_->NewStream(/*urgent=*/true).value();
-  for (const int width : {1, 32}) {
-    const Case job{{DType::kF32, values, width},
-                   CaseSegments::Offsets(I32({0, 3, 700, 701, Number(values.size()) / width})),
-                   {{Op::kSum}, {Op::kVar}}};
+  const auto offsets = [](Number rows) {
+    return CaseSegments::Offsets(I32({0, 3, 700, 701, rows}));
+  };
+  const auto ranges =
+      CaseSegments::Ranges(I32({9, 0, 500, 7, 1}), I32({9000, 3, 1 << 19, 7, 70000}));
+  for (const auto& [width, segments] :
+       {std::pair{1, offsets(1 << 19)}, {32, offsets(1 << 14)}, {1, ranges}}) {
+    const Case job{{DType::kF32, values, width}, segments, {{Op::kSum}, {Op::kVar}}};
     const Job placed = MapOperands(job, [&](const Numbers& array) { return Upload(array); });
     const auto first = Reduce(placed);
     ASSERT_EQ(first.status(), absl::OkStatus());
