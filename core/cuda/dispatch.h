@@ -14,7 +14,7 @@ namespace segreduce::cuda {
 // For `device`, which is the current one. Fails if this build cannot run there.
 absl::StatusOr<Queue> MakeQueue(GpuIndex device, cudaStream_t stream);
 
-// At most 4% of the operands and results, plus 67 MiB.
+// At most 5% of the operands and results, plus 100 MiB.
 int64_t ScratchBytes(const Job& job, const JobShape& shape);
 
 // Queues the job. `scratch` has ScratchBytes bytes, aligned to 256.

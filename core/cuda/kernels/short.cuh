@@ -25,11 +25,11 @@ __device__ typename Acc::Local ReduceLane(const Acc& acc, const Walk& walk, int 
   auto earlier = Acc::Start();
   auto local = Acc::Start();
 #pragma unroll 1
-  for (int at = lane; at < length; at += kShortInFlight * lanes, items += kShortInFlight * step) {
+  for (int at = lane; at < length; at += kShortInFlight * lanes) {
     Unsigned<sizeof(Item)> batch[kShortInFlight] = {};
 #pragma unroll
-    for (int i = 0; i < kShortInFlight; ++i) {
-      if (i * lanes < length - at) batch[i] = __ldg(items + i * step);
+    for (int i = 0; i < kShortInFlight; ++i, items += step) {
+      if (i * lanes < length - at) batch[i] = __ldg(items);
     }
     if (kStretches && (at & (kStretch * lanes - 1)) == lane) {
       earlier = Acc::Merge(earlier, local);
@@ -77,7 +77,8 @@ __device__ typename Acc::Local MergeLanes(typename Acc::Local local, int lanes) 
 
 // For segments that are all short and of similar lengths, which need no balancing.
 template <typename Acc>
-__global__ void __launch_bounds__(kShortThreads)
+__global__ void __launch_bounds__(kShortThreads, ShortBlocksResident(sizeof(typename Acc::Item),
+                                                                     sizeof(typename Acc::Local)))
     ShortKernel(const __grid_constant__ Acc acc, const __grid_constant__ Walk walk, int lanes) {
   constexpr int kMost = ShortMostPerLane(sizeof(typename Acc::Local));
   const auto [lane, column, first_segment, stride] = Strand(walk, lanes);

@@ -51,6 +51,12 @@ inline constexpr int kShortThreads = 256;
 inline constexpr int kShortInFlight = 8;
 inline constexpr int kShortMaxWidth = 4096;
 
+// Short of registers, the compiler holds some loads back until the first have been added.
+constexpr int ShortBlocksResident(size_t item_bytes, size_t state_bytes) {
+  if (item_bytes == 8) return state_bytes <= 16 ? 5 : 3;
+  return state_bytes <= 4 ? 8 : state_bytes <= 16 ? 6 : 4;
+}
+
 // Many items need a second state to stay accurate, and a large one has no registers for that.
 constexpr int ShortMostPerLane(size_t state_bytes) { return state_bytes <= 8 ? 512 : 59; }
 
@@ -59,8 +65,8 @@ inline constexpr int kMostForTeams = 8;  // While more ranges are unfinished, ea
 inline constexpr int kThresholdsPerPiece = 4;
 inline constexpr int kMostPieces = 16384;  // Roughly, for one range, since one warp joins them.
 
-constexpr int UnevenBlocksResident(size_t state_bytes) {
-  return state_bytes <= 8 ? 5 : state_bytes <= 16 ? 4 : 2;
+constexpr int UnevenBlocksResident(size_t item_bytes, size_t state_bytes) {
+  return state_bytes > 16 ? 2 : state_bytes > 8 || item_bytes == 8 ? 4 : 5;
 }
 
 // CUB adds in f32 throughout, so each of a block's threads may take only a few dozen items.

@@ -125,7 +125,8 @@ __device__ typename Acc::Total ReduceInRounds(const Acc& acc, const Walk& walk, 
 }
 
 template <typename Acc>
-__global__ void __launch_bounds__(kShortThreads, UnevenBlocksResident(sizeof(typename Acc::Local)))
+__global__ void __launch_bounds__(kShortThreads, UnevenBlocksResident(sizeof(typename Acc::Item),
+                                                                      sizeof(typename Acc::Local)))
     UnevenKernel(const __grid_constant__ Acc acc, const __grid_constant__ Walk walk,
                  const __grid_constant__ Backlog<typename Acc::Total> backlog, int lanes) {
   const auto [lane, column, first_segment, stride] = Strand(walk, lanes);
@@ -162,7 +163,8 @@ __device__ typename Acc::Total ReduceByWarp(const Acc& acc, const Walk& walk, in
 
 // A warp takes one column of one piece. The last to finish a range's column joins its pieces.
 template <typename Acc>
-__global__ void __launch_bounds__(kShortThreads, UnevenBlocksResident(sizeof(typename Acc::Local)))
+__global__ void __launch_bounds__(kShortThreads, UnevenBlocksResident(sizeof(typename Acc::Item),
+                                                                      sizeof(typename Acc::Local)))
     PieceKernel(const __grid_constant__ Acc acc, const __grid_constant__ Walk walk,
                 const __grid_constant__ Backlog<typename Acc::Total> backlog) {
   const unsigned width = walk.width;
