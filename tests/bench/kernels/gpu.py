@@ -119,6 +119,10 @@ def forms(harness: Harness) -> None:
         half = len(long) // 2
         run = torch.cat([long[:half], long[half].expand(10_000_000), long[half:]])
         yield "10 million empty segments amid mean-4k", Job(values, run)
+        ones_and_twos = empty(count // 2, torch.int32).random_(1, 3)
+        ones_and_twos[0] = 0
+        offsets = ones_and_twos.cumsum(0).int()
+        yield "`lengths` of 1 or 2", Job(values[: int(offsets[-1])], offsets, form="lengths")
         for length in (1, 4, 32, 256, 4096):
             offsets = torch.arange(0, count + 1, length, device="cuda")
             yield f"`fixed_length` {length}", Job(values, offsets, form="fixed_length")
@@ -126,7 +130,7 @@ def forms(harness: Harness) -> None:
     print_table(
         "Other forms of segments, f32 sum (share of the limit)",
         ["Shape", "Sorted by length", "`lengths`", "`ranges`", "With gaps", "Shuffled"],
-        ((s, *(_percent(harness.measure(job).share) for job in jobs(s))) for s in FOUR_SHAPES),
+        ((s, *(_percent(harness.measure(job).share) for job in jobs(s))) for s in SHAPES),
     )
     print_table(
         "Special layouts, f32 sum",
