@@ -157,7 +157,7 @@ void Call::Serialize(const google::protobuf::Message& message, Parcel& parcel) {
 void Call::Read() {
   if (finished()) return;
   reading_since_ = Clock::now();
-  stream_.Read(&incoming_, Arm(received_));
+  services().crew.Begin([&] { stream_.Read(&incoming_, Arm(received_)); });
 }
 
 void Call::Received(bool ok) {
@@ -178,7 +178,7 @@ void Call::Write(Parcel parcel, bool more) {
   if (std::exchange(has_written_, true) && more) options.set_buffer_hint();
   outgoing_ = std::move(parcel.charge);
   writing_since_ = Clock::now();
-  stream_.Write(parcel.bytes, options, Arm(written_));
+  services().crew.Begin([&] { stream_.Write(parcel.bytes, options, Arm(written_)); });
 }
 
 void Call::Written(bool ok) {

@@ -22,12 +22,22 @@ constexpr auto kLongestDeferral = 500us;
 constexpr int kEventsOfABacklog = 32;  // In a row. One call has four.
 // One empty poll proves little: it may have spent itself on a socket that had no call.
 constexpr int kEmptyPollsOfIdleness = 3;
+constexpr int kMostKeptInARow = 32;  // Then the queue gets a turn.
 constexpr auto kLongestSpin = 200us;
 constexpr auto kRush = 100ms;
 constexpr auto kIdleThreadLife = 10s;
 
 // Deferred events that this thread runs as soon as the present one ends.
 thread_local std::vector<Event*> due;
+
+gpr_timespec AtOnce() { return gpr_inf_past(GPR_CLOCK_MONOTONIC); }
+
+Completion Take(const auto& next) {
+  void* tag = nullptr;
+  bool ok = false;
+  if (next(&tag, &ok) != grpc::CompletionQueue::GOT_EVENT) return {};
+  return {static_cast<Event*>(tag), ok};
+}
 
 }  // namespace
 
@@ -82,45 +92,55 @@ std::chrono::nanoseconds Crew::AwaitRush() {
   return left();
 }
 
-// Sleeping and waking take about as long as a small call, so a poller whose last wait was brief
-// stays awake for this one.
-bool Crew::AwaitEvent(void** tag, bool* ok) {
-  const auto next = [&](gpr_timespec deadline) {
-    return queue_->AsyncNext(tag, ok, deadline) == grpc::CompletionQueue::GOT_EVENT;
-  };
+Completion Crew::Poll(gpr_timespec deadline) const {
+  return Take([&](void** tag, bool* ok) { return queue_->AsyncNext(tag, ok, deadline); });
+}
+
+void Crew::Begin(absl::FunctionRef<void()> operation) const {
+  if (own_seat == nullptr || own_seat->kept || own_seat->kept_in_a_row == kMostKeptInARow) {
+    return operation();
+  }
+  own_seat->kept = Take(
+      [&](void** tag, bool* ok) { return queue_->DoThenAsyncNext(operation, tag, ok, AtOnce()); });
+}
+
+Completion Crew::NextIfReady() const {
+  own_seat->kept_in_a_row = own_seat->kept ? own_seat->kept_in_a_row + 1 : 0;
+  return own_seat->kept ? std::exchange(own_seat->kept, {}) : Poll(AtOnce());
+}
+
+// Sleeping and waking take about as long as a small call, so if the first seat's last wait was
+// brief, it stays awake for this one.
+Completion Crew::AwaitNext() {
   if (own_seat != &seats_.front()) {
-    return next(gpr_time_from_nanos(AwaitRush().count(), GPR_TIMESPAN));
+    return Poll(gpr_time_from_nanos(AwaitRush().count(), GPR_TIMESPAN));
   }
   const Clock::time_point start = Clock::now();
   if (last_wait_ < kLongestSpin && start > rush_until_.load()) {
     while (Clock::now() < start + kLongestSpin) {
-      if (next(gpr_inf_past(GPR_CLOCK_MONOTONIC))) return true;
+      if (const Completion next = Poll(AtOnce())) return next;
     }
   }
-  const bool got = next(gpr_inf_future(GPR_CLOCK_MONOTONIC));
+  const Completion next = Poll(gpr_inf_future(GPR_CLOCK_MONOTONIC));
   last_wait_ = Clock::now() - start;
-  return got;
+  return next;
 }
 
 void Crew::Drive() {
   int in_a_row = 0;
   int empty_polls = 0;
   while (own_seat != nullptr) {
-    void* tag = nullptr;
-    bool ok = false;
     const bool idle = empty_polls >= kEmptyPollsOfIdleness;
-    const bool got = idle ? AwaitEvent(&tag, &ok)
-                          : queue_->AsyncNext(&tag, &ok, gpr_inf_past(GPR_CLOCK_MONOTONIC)) ==
-                                grpc::CompletionQueue::GOT_EVENT;
-    empty_polls = got ? 0 : empty_polls + 1;
-    in_a_row = idle ? 0 : in_a_row + (got ? 1 : 0);
+    const Completion next = idle ? AwaitNext() : NextIfReady();
+    empty_polls = next ? 0 : empty_polls + 1;
+    in_a_row = idle ? 0 : in_a_row + (next ? 1 : 0);
     if (in_a_row == kEventsOfABacklog) {
       in_a_row = 0;
       Rush();
     }
-    if (got) static_cast<Event*>(tag)->Run(ok);
+    if (next) next.event->Run(next.ok);
     if (own_seat != nullptr && !own_seat->deferred.empty() &&
-        (!got || Clock::now() >= own_seat->deferred_until)) {
+        (!next || Clock::now() >= own_seat->deferred_until)) {
       due.swap(own_seat->deferred);
     }
     while (!due.empty()) {

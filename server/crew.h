@@ -1,5 +1,7 @@
 #pragma once
 
+#include <grpc/support/time.h>
+
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
@@ -8,6 +10,7 @@
 #include <mutex>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "server/event.h"
 
 namespace grpc {
@@ -15,6 +18,13 @@ class ServerCompletionQueue;
 }
 
 namespace segreduce {
+
+struct Completion {
+  explicit operator bool() const { return event != nullptr; }
+
+  Event* event = nullptr;
+  bool ok = false;
+};
 
 // The threads that run a queue's events: one for each seat, and one for each slow call.
 //
@@ -51,12 +61,18 @@ class Crew {
   // How many threads are inside an Away.
   int64_t away() const { return away_; }
 
+  // Starts an operation of a call. If that ends at once, its event stays with this seat, where the
+  // queue would have woken another thread for it.
+  void Begin(absl::FunctionRef<void()> operation) const;
   // From inside an event: runs `event` when the queue is empty, or soon if it never is.
   static void WhenIdle(Event& event);
 
  private:
   struct Seat {
-    std::vector<Event*> deferred;  // Passes to the next thread, so that no slow call holds it up.
+    // These events pass to the next thread, so that no slow call holds them up.
+    Completion kept;
+    int kept_in_a_row = 0;
+    std::vector<Event*> deferred;
     std::chrono::steady_clock::time_point deferred_until;
     uint64_t last_ticket = 0;
     std::atomic<uint64_t> absence = 0;  // Its thread's ticket while that is away.
@@ -65,8 +81,10 @@ class Crew {
   void Rush();
   // Sleeps until there is a rush, and returns how long that will last at least.
   std::chrono::nanoseconds AwaitRush();
-  // Returns false if this seat is no longer needed.
-  bool AwaitEvent(void** tag, bool* ok);
+  Completion Poll(gpr_timespec deadline) const;
+  Completion NextIfReady() const;
+  // Gives nothing if the rush that needed this seat is over.
+  Completion AwaitNext();
   // Runs events until another thread has taken the seat.
   void Drive();
   // Finds the seat a new thread, if its present one is still on the absence with this ticket.

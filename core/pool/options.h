@@ -37,7 +37,7 @@ struct PoolOptions {
   Duration hang_timeout = std::chrono::seconds(60);
 
   // Each device has this many streams for large calls, and as many urgent ones for small calls.
-  int streams_per_device = 4;
+  int streams_per_device = 8;
 
   // Deadlines, lifetimes and timings follow this clock. It is called from any thread.
   std::function<TimePoint()> now = std::chrono::steady_clock::now;

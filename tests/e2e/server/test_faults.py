@@ -22,6 +22,7 @@ from tests.e2e.server.wire import (
 )
 
 DEVICE_FAULT = 3
+STREAMS = 8  # Of each kind, on a device.
 LARGE = job(values=inline(np.ones(2 * MIB, np.float32)), fixed_length=MIB)
 
 
@@ -132,37 +133,37 @@ def test_a_device_that_fails_its_test_stops_the_start(start_faulty):
 
 
 def test_a_full_queue_refuses_at_once_and_small_calls_pass_it(start_faulty):
-    daemon = start_faulty("--max-queued-calls=6")
+    daemon = start_faulty(f"--max-queued-calls={STREAMS + 2}")
     stub = Stub(daemon)
     daemon.command("hold 0 reduce")
-    held = [stub.Reduce(LARGE, future=True) for _ in range(6)]
-    wait_until(lambda: daemon.metric("segreduce_device_queue_depth") == 6)
-    wait_until(lambda: daemon.log.count("holding") == 4)
+    held = [stub.Reduce(LARGE, future=True) for _ in range(STREAMS + 2)]
+    wait_until(lambda: daemon.metric("segreduce_device_queue_depth") == STREAMS + 2)
+    wait_until(lambda: daemon.log.count("holding") == STREAMS)
     with refused("UNAVAILABLE", "OVERLOADED"):
         stub.Reduce(LARGE)
     daemon.command("hold 1 reduce")
     assert stub.works()
     assert not any(call.done() for call in held)
     daemon.command("clear")
-    assert [outcome(call.result) for call in held] == ["OK"] * 6
+    assert [outcome(call.result) for call in held] == ["OK"] * (STREAMS + 2)
 
 
 def test_expired_and_cancelled_calls_never_reach_the_device(start_faulty):
     daemon = start_faulty()
     stub = Stub(daemon)
     daemon.command("hold 0 reduce")
-    held = [stub.Reduce(job(), future=True) for _ in range(4)]
-    wait_until(lambda: daemon.log.count("holding") == 4)
+    held = [stub.Reduce(job(), future=True) for _ in range(STREAMS)]
+    wait_until(lambda: daemon.log.count("holding") == STREAMS)
     cancelled = stub.Reduce(job(), future=True)
-    wait_until(lambda: daemon.metric("segreduce_device_queue_depth") == 5)
+    wait_until(lambda: daemon.metric("segreduce_device_queue_depth") == STREAMS + 1)
     cancelled.cancel()
     with pytest.raises(grpc.RpcError) as expired:
         stub.Reduce(job(), timeout=0.3)
     assert reason_of(expired.value) == "DEADLINE_EXCEEDED"
-    wait_until(lambda: daemon.metric("segreduce_open_calls") == 4)
+    wait_until(lambda: daemon.metric("segreduce_open_calls") == STREAMS)
     daemon.command("clear")
-    assert [outcome(call.result) for call in held] == ["OK"] * 4
-    assert daemon.metric("segreduce_reduce_kernel_seconds_count") == 4
+    assert [outcome(call.result) for call in held] == ["OK"] * STREAMS
+    assert daemon.metric("segreduce_reduce_kernel_seconds_count") == STREAMS
 
 
 def test_a_slow_call_does_not_hold_up_its_stream(start_faulty):
