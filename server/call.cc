@@ -157,7 +157,12 @@ void Call::Serialize(const google::protobuf::Message& message, Parcel& parcel) {
 void Call::Read() {
   if (finished()) return;
   reading_since_ = Clock::now();
-  services().crew.Begin([&] { stream_.Read(&incoming_, Arm(received_)); });
+  const auto read = [&] { stream_.Read(&incoming_, Arm(received_)); };
+  // While there are seats to spare, they can work on a stream's messages side by side.
+  if (route_.reads_many && services().admission.open_calls() < services().crew.seats()) {
+    return read();
+  }
+  services().crew.Begin(read);
 }
 
 void Call::Received(bool ok) {

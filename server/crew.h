@@ -58,6 +58,7 @@ class Crew {
   };
 
   void Start(grpc::ServerCompletionQueue& queue, unsigned seats);
+  int64_t seats() const { return std::ssize(seats_); }
   // How many threads are inside an Away.
   int64_t away() const { return away_; }
 

@@ -16,6 +16,7 @@ struct Traits {
         mean(checked.segments().covered_items() / checked.shape().segments),
         longest(checked.segments().longest()),
         scattered(IsScattered(checked)),
+        gathers(checked.job().indices.has_value()),
         lengths(checked.job().segments.form == SegmentForm::kLengths),
         plain_sum(pass.family == Family::kSum && !IsInteger(checked.job().values.spec.dtype)) {
     VisitItemType(checked.job().values.spec.dtype, [&]<typename T>(T) {
@@ -31,6 +32,7 @@ struct Traits {
   int64_t mean;
   int64_t longest;
   bool scattered;
+  bool gathers;
   bool lengths;
   bool plain_sum;
 };
@@ -63,7 +65,9 @@ int ShortLanes(const Traits& job, const Queue& queue) {
   return static_cast<int>(std::bit_ceil<unsigned>(lanes));
 }
 
-bool AreBags(const Traits& job, const Queue& queue) {
+bool SuitsBags(const Traits& job, const Queue& queue) {
+  // Rows that lie in order are read faster by the short kernel, once segments have a few dozen.
+  if (job.plain_sum && !job.gathers && job.item_bytes >= 4 && job.mean >= 32) return false;
   // The longest must take well under the time of the whole job.
   const int64_t most = std::max<int64_t>(job.elements / (queue.multiprocessors * 8192), 32);
   return job.width > kNarrowMaxWidth && job.longest <= most &&
@@ -85,10 +89,10 @@ bool IsScattered(const CheckedJob& job) {
 Method ChooseMethod(const CheckedJob& job, const Pass& pass, const Queue& queue) {
   if (pass.family == Family::kLength) return {Kernel::kLengths};
   const Traits traits(job, pass);
-  if ((traits.plain_sum || pass.family == Family::kWeighted) && AreBags(traits, queue)) {
+  if ((traits.plain_sum || pass.family == Family::kWeighted) && SuitsBags(traits, queue)) {
     return {Kernel::kBags};
   }
-  if (job.job().indices) return {};  // Of the rest, only the balanced kernels gather.
+  if (traits.gathers) return {};  // Of the rest, only the balanced kernels gather.
 
   if (traits.plain_sum && traits.item_bytes == 4 && traits.width == 1 &&
       traits.mean >= queue.tuning.block_sum_least_mean && traits.longest <= kBlockSumLongest) {

@@ -1,6 +1,7 @@
 """Prints the GPU kernels' speed, beside their peers', as Markdown. Needs PyTorch with CUDA."""
 
 import argparse
+import time
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -237,6 +238,7 @@ def main() -> None:
     for name in arguments.only:
         tables[name](harness)
         torch.cuda.empty_cache()
+        time.sleep(1)  # Just after a large free, the memory is about a tenth slower.
 
 
 if __name__ == "__main__":

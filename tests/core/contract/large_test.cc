@@ -88,8 +88,12 @@ TEST_P(Large, ManySumsOfHundredsOfItemsMeetTheirBound) {
   constexpr int64_t kWidth = 32;
   const ArrayView values = Filled({DType::kF32, kRows, kWidth, 2}, 0x1p-24F);
   Set(values, 0, 1.0F);
-  for (const int64_t length : {250, 500}) {
-    const auto results = Reduce({values, S::FixedLength(length), {{Op::kSum}}}).value();
+  const ArrayView indices = Filled({DType::kI32, kRows}, int32_t{1});
+  Set(indices, 0, int32_t{0});
+  for (const Job& job : {Job{values, S::FixedLength(500), {{Op::kSum}}},
+                         Job{values, S::FixedLength(250), {{Op::kSum}}, indices}}) {
+    const int64_t length = job.segments.fixed_length;
+    const auto results = Reduce(job).value();
     EXPECT_NEAR(double(results[0][0]), 1 + (length - 1) * 0x1p-24, 1e-5);
     EXPECT_EQ(results[0][kRows / length * kWidth - 1], length * 0x1p-24);
   }
