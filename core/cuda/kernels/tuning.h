@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -51,10 +52,18 @@ inline constexpr int kShortThreads = 256;
 inline constexpr int kShortInFlight = 8;
 inline constexpr int kShortMaxWidth = 4096;
 
+// The compiler rejects a launch bound that the GPU cannot meet.
+#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || \
+    __CUDA_ARCH__ / 100 == 10
+inline constexpr int kShortMostBlocks = 2048 / kShortThreads;
+#else
+inline constexpr int kShortMostBlocks = (__CUDA_ARCH__ < 800 ? 1024 : 1536) / kShortThreads;
+#endif
+
 // Short of registers, the compiler holds some loads back until the first have been added.
 constexpr int ShortBlocksResident(size_t item_bytes, size_t state_bytes) {
-  if (item_bytes == 8) return state_bytes <= 16 ? 5 : 3;
-  return state_bytes <= 4 ? 8 : state_bytes <= 16 ? 6 : 4;
+  if (item_bytes == 8) return std::min(state_bytes <= 16 ? 5 : 3, kShortMostBlocks);
+  return std::min(state_bytes <= 4 ? 8 : state_bytes <= 16 ? 6 : 4, kShortMostBlocks);
 }
 
 // Many items need a second state to stay accurate, and a large one has no registers for that.
@@ -66,7 +75,10 @@ inline constexpr int kThresholdsPerPiece = 4;
 inline constexpr int kMostPieces = 16384;  // Roughly, for one range, since one warp joins them.
 
 constexpr int UnevenBlocksResident(size_t item_bytes, size_t state_bytes) {
-  return state_bytes > 16 ? 2 : state_bytes > 8 || item_bytes == 8 ? 4 : 5;
+  return std::min(state_bytes > 16                     ? 2
+                  : state_bytes > 8 || item_bytes == 8 ? 4
+                                                       : 5,
+                  kShortMostBlocks);
 }
 
 // CUB adds in f32 throughout, so each of a block's threads may take only a few dozen items.

@@ -19,7 +19,7 @@ struct Backlog {
     int number;
   };
 
-  // No range has more pieces than times the threshold goes into its length, so they always fit.
+  // A range has at most length / threshold pieces, so they always fit.
   Backlog(const Walk& walk, int64_t least_threshold) {
     const int64_t slot_bytes = sizeof(Piece) + walk.width * (sizeof(Total) + sizeof(unsigned));
     const int64_t slots = (walk.carry_bytes - int64_t{sizeof(Piece)}) / slot_bytes;

@@ -8,3 +8,8 @@ segreduce_program(in_process_example SOURCES in_process_example.cc LINK segreduc
 add_test(NAME InProcessExample COMMAND in_process_example)
 set_tests_properties(InProcessExample PROPERTIES
   PASS_REGULAR_EXPRESSION "sums: 3 12" SKIP_RETURN_CODE 77)
+
+add_library(other_gpus OBJECT other_gpus.cu)
+target_link_libraries(other_gpus PRIVATE segreduce_reduce)
+target_compile_options(other_gpus PRIVATE $<TARGET_PROPERTY:segreduce_kernels,COMPILE_OPTIONS>)
+set_target_properties(other_gpus PROPERTIES CUDA_ARCHITECTURES "75-real;86-real")
