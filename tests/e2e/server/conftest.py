@@ -14,7 +14,7 @@ class FaultyDaemon(Daemon):
         self.process.stdin.flush()
 
     def command(self, line):
-        self.wait_for_log("done start")
+        self.wait_for_log(" device index=")  # Or it could hit the trial reduce of the start.
         done = self.log.count(f"done {line}\n")
         print(line, file=self.process.stdin, flush=True)
         wait_until(lambda: self.log.count(f"done {line}\n") > done, line)
