@@ -1,4 +1,3 @@
-#include <cstdlib>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -16,8 +15,6 @@ namespace {
 // Opens the devices, and leaves the name of their backend in `options`.
 std::vector<std::unique_ptr<Device>> OpenBackend(ServerOptions& options) {
   if (options.backend != "cpu") {
-    // Streams beyond CUDA's default of 8 would share hardware queues, and wait for each other.
-    setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", /*replace=*/0);
     absl::StatusOr<CudaInventory> cuda = OpenCudaDevices(options.devices);
     if (cuda.ok()) {
       for (const std::string& why : cuda->left_out) {
