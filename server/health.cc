@@ -17,8 +17,6 @@ namespace {
 using grpc::health::v1::HealthCheckRequest;
 using grpc::health::v1::HealthCheckResponse;
 
-enum HealthMethod : uint8_t { kCheck, kWatch };
-
 constexpr size_t kMaxHealthRequestBytes = 1024;
 
 grpc::ByteBuffer ResponseOf(HealthCheckResponse::ServingStatus status) {
@@ -33,7 +31,7 @@ grpc::ByteBuffer ResponseOf(HealthCheckResponse::ServingStatus status) {
 // One Check or Watch.
 class Health::Query final : public EventOwner {
  public:
-  static void Await(Health& health, HealthMethod method) {
+  static void Await(Health& health, Method method) {
     auto* query = new Query(health, method);
     query->context_.AsyncNotifyWhenDone(query->Arm(query->ended_));
     health.RequestAsyncBidiStreaming(method, &query->context_, &query->stream_, health.queue_,
@@ -49,7 +47,7 @@ class Health::Query final : public EventOwner {
   }
 
  private:
-  Query(Health& health, HealthMethod method)
+  Query(Health& health, Method method)
       : EventOwner(health.mutex_), health_(health), method_(method) {}
   ~Query() override {
     if (place_) health_.watches_.erase(*place_);
@@ -101,7 +99,7 @@ class Health::Query final : public EventOwner {
   void Ended(bool /*ok*/) { over_ = true; }
 
   Health& health_;
-  const HealthMethod method_;
+  const Method method_;
   grpc::ServerContext context_;
   grpc::ServerAsyncReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer> stream_{&context_};
   Event started_ = Bind(&Query::Started);
@@ -118,7 +116,7 @@ class Health::Query final : public EventOwner {
 };
 
 Health::Health() {
-  for (const HealthMethod method : {kCheck, kWatch}) {
+  for (const Method method : {kCheck, kWatch}) {
     AddMethod(new grpc::internal::RpcServiceMethod(
         method == kCheck ? "/grpc.health.v1.Health/Check" : "/grpc.health.v1.Health/Watch",
         grpc::internal::RpcMethod::BIDI_STREAMING, nullptr));
@@ -129,7 +127,7 @@ Health::Health() {
 void Health::Serve(grpc::ServerCompletionQueue& queue) {
   const std::lock_guard lock(mutex_);
   queue_ = &queue;
-  for (const HealthMethod method : {kCheck, kWatch}) Query::Await(*this, method);
+  for (const Method method : {kCheck, kWatch}) Query::Await(*this, method);
 }
 
 void Health::Set(bool ready, bool alive) {

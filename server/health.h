@@ -3,6 +3,7 @@
 #include <grpcpp/completion_queue.h>
 #include <grpcpp/impl/service_type.h>
 
+#include <cstdint>
 #include <list>
 #include <mutex>
 
@@ -22,6 +23,7 @@ class Health final : public grpc::Service {
   void Set(bool ready, bool alive);
 
  private:
+  enum Method : uint8_t { kCheck, kWatch };
   class Query;
 
   grpc::ServerCompletionQueue* queue_ = nullptr;

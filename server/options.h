@@ -1,9 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "core/device/gpu_index.h"
@@ -37,6 +39,8 @@ struct ServerOptions {
   int64_t max_bytes_in_flight = int64_t{1} << 30;
   int64_t max_streams_per_connection = 1024;
   int64_t max_open_calls = 4096;
+  // Threads that poll in a rush. The other half of the cores is left to slow calls and to gRPC.
+  unsigned seats = std::clamp(std::thread::hardware_concurrency() / 2, 1U, 8U);
 
   Duration stall_timeout = std::chrono::seconds(60);
   Duration drain_delay{};

@@ -3,9 +3,7 @@
 #include <grpcpp/impl/rpc_service_method.h>
 #include <grpcpp/impl/service_type.h>
 
-#include <algorithm>
 #include <deque>
-#include <thread>
 
 #include "server/calls.h"
 
@@ -45,9 +43,6 @@ std::vector<Method> AllMethods() {
   return methods;
 }
 
-// The other half of the cores is left to gRPC's own threads and to slow calls.
-unsigned SeatCount() { return std::clamp(std::thread::hardware_concurrency() / 2, 1U, 8U); }
-
 }  // namespace
 
 // Takes the place of the generated service, whose unary methods would read before they ask.
@@ -71,7 +66,7 @@ class Service::Parts : public grpc::Service {
     for (Shard& shard : shards_) {
       for (int i = 0; i < std::ssize(schema_); ++i) AddRoute(i, shard);
     }
-    crew_.Start(*queue_, SeatCount());
+    crew_.Start(*queue_, services_.options.seats);
     return listener;
   }
 
@@ -103,7 +98,7 @@ class Service::Parts : public grpc::Service {
   const Services services_;
   const std::vector<Method> schema_ = AllMethods();
   grpc::ServerCompletionQueue* queue_ = nullptr;
-  std::vector<Shard> shards_ = std::vector<Shard>(4 * SeatCount());
+  std::vector<Shard> shards_ = std::vector<Shard>(4 * size_t{services_.options.seats});
   std::deque<Route> routes_;
 };
 

@@ -110,7 +110,8 @@ std::vector<std::unique_ptr<Device>> Open(const ServerOptions& options) {
 }  // namespace segreduce
 
 int main(int argc, char** argv) {
-  const segreduce::ServerOptions options = segreduce::ParseFlagsOrExit(argc, argv);
+  segreduce::ServerOptions options = segreduce::ParseFlagsOrExit(argc, argv);
+  options.seats = 4;  // A small machine would have one, and never test how several get along.
   segreduce::StartLogging(options.log_level, options.log_format);
   auto devices = segreduce::Open(options);
   segreduce::Script script(*devices.front());
