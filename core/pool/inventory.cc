@@ -36,12 +36,14 @@ absl::Status Prove(Device& device, Stream& stream) {
 
 }  // namespace
 
-absl::Status Commission(PoolDevice& member, int streams_of_each_kind) {
-  for (int i = 0; i < streams_of_each_kind; ++i) {
+absl::Status Commission(PoolDevice& member, int ordinary_streams, int urgent_streams) {
+  for (int i = 0; i < urgent_streams; ++i) {
     SEGREDUCE_ASSIGN_OR_RETURN(auto urgent, member.device->NewStream(/*urgent=*/true));
+    member.urgent_streams.Add(std::move(urgent));
+  }
+  for (int i = 0; i < ordinary_streams; ++i) {
     SEGREDUCE_ASSIGN_OR_RETURN(auto ordinary, member.device->NewStream(/*urgent=*/false));
     if (i == 0) SEGREDUCE_RETURN_IF_ERROR(Prove(*member.device, *ordinary));
-    member.urgent_streams.Add(std::move(urgent));
     member.ordinary_streams.Add(std::move(ordinary));
   }
   return absl::OkStatus();

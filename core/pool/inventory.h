@@ -31,6 +31,6 @@ struct PoolDevice {
 using Inventory = PerGpu<PoolDevice>;
 
 // Makes the device's streams, and checks that a tiny reduce gives the right answer there.
-absl::Status Commission(PoolDevice& member, int streams_of_each_kind);
+absl::Status Commission(PoolDevice& member, int ordinary_streams, int urgent_streams);
 
 }  // namespace segreduce

@@ -36,8 +36,9 @@ struct PoolOptions {
   // A device is hung when work takes this much longer than a generous estimate.
   Duration hang_timeout = std::chrono::seconds(60);
 
-  // Each device has this many streams for large calls, and as many urgent ones for small calls.
-  int streams_per_device = 8;
+  // For large calls, and for small ones, which spend most of their turn waiting for a launch.
+  int streams_per_device = 4;
+  int urgent_streams_per_device = 8;
 
   // Deadlines, lifetimes and timings follow this clock. It is called from any thread.
   std::function<TimePoint()> now = std::chrono::steady_clock::now;

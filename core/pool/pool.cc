@@ -15,7 +15,8 @@ namespace {
 constexpr auto kMaintenancePeriod = std::chrono::milliseconds(250);
 
 absl::Status CheckOptions(const PoolOptions& options) {
-  const bool positive = options.streams_per_device > 0 && options.max_queued_calls > 0 &&
+  const bool positive = options.streams_per_device > 0 && options.urgent_streams_per_device > 0 &&
+                        options.max_queued_calls > 0 &&
                         options.memory_limit_bytes.value_or(1) > 0 &&
                         options.default_ttl.count() > 0 && options.draft_ttl.count() > 0 &&
                         options.hang_timeout.count() > 0;
@@ -44,7 +45,8 @@ absl::Status Enlist(PoolParts& pool, std::unique_ptr<Device> device) {
 absl::Status CommissionAll(PoolParts& pool) {
   std::vector<std::string> failures;
   for (auto& [index, device] : pool.devices) {
-    const absl::Status status = Commission(device, pool.options.streams_per_device);
+    const absl::Status status =
+        Commission(device, pool.options.streams_per_device, pool.options.urgent_streams_per_device);
     if (status.ok()) continue;
     device.healthy = false;
     if (pool.options.on_device_lost) pool.options.on_device_lost(device.info, status);

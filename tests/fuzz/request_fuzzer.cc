@@ -113,6 +113,7 @@ std::unique_ptr<Pool> SmallPool() {
                        .max_buffers = 8,
                        .max_request_ids = 4,
                        .streams_per_device = 1,
+                       .urgent_streams_per_device = 1,
                        .now = [] { return TimePoint(); }})
       .value();
 }

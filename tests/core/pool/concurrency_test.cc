@@ -54,7 +54,9 @@ TEST(ConcurrencyTest, RacingFirstUsesMakeOneCopy) {
 }
 
 TEST(ConcurrencyTest, SmallCallsPassLargeOnesAndAFullQueueRefusesAtOnce) {
-  Rig rig({.devices = {1}, .pool = {.max_queued_calls = 3, .streams_per_device = 1}});
+  Rig rig(
+      {.devices = {1},
+       .pool = {.max_queued_calls = 3, .streams_per_device = 1, .urgent_streams_per_device = 1}});
   const BufferState big = Must(rig.Upload(Large()));
   Barrier barrier;
   rig.hook = barrier.Stopping(kUpload);
@@ -73,7 +75,7 @@ TEST(ConcurrencyTest, SmallCallsPassLargeOnesAndAFullQueueRefusesAtOnce) {
 }
 
 TEST(ConcurrencyTest, CallsThatAreGivenUpNeverReachADevice) {
-  Rig rig({.devices = {1}, .pool = {.streams_per_device = 1}});
+  Rig rig({.devices = {1}, .pool = {.streams_per_device = 1, .urgent_streams_per_device = 1}});
   const Numbers values = Iota(4);
   Barrier barrier;
   std::atomic<int> allocations = 0;
@@ -102,7 +104,7 @@ TEST(ConcurrencyTest, CallsThatAreGivenUpNeverReachADevice) {
 }
 
 TEST(ConcurrencyTest, AQueueTooLongForTheDeadlineRefusesAtOnce) {
-  Rig rig({.devices = {1}, .pool = {.streams_per_device = 1}});
+  Rig rig({.devices = {1}, .pool = {.streams_per_device = 1, .urgent_streams_per_device = 1}});
   const Numbers values = Iota(4);
   rig.hook = [&](GpuIndex, DeviceCall call) {
     if (call == kReduce) rig.clock.Advance(seconds(1));

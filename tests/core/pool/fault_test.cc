@@ -228,7 +228,9 @@ TEST(FaultTest, AFaultThatEndsTheContextIsFatalOnce) {
 }
 
 TEST(FaultTest, AHungDeviceIsFatalAndItsQueueMovesOn) {
-  Rig rig({.pool = {.hang_timeout = seconds(10), .streams_per_device = 1},
+  Rig rig({.pool = {.hang_timeout = seconds(10),
+                    .streams_per_device = 1,
+                    .urgent_streams_per_device = 1},
            .describe = [](DeviceInfo& info) {
              if (info.index == GpuIndex(2)) info.bandwidth_bytes_per_second = 3000e9;
            }});

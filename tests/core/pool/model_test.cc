@@ -256,7 +256,7 @@ TEST_P(ModelTest, ConcurrentCallersEachMatchTheirModel) {
   for (const bool strict : {true, false}) {
     Rig rig({.devices = GetParam(),
              .budget_bytes = 3 * kBudgetBytes,
-             .pool = {.streams_per_device = 2},
+             .pool = {.streams_per_device = 2, .urgent_streams_per_device = 2},
              .strict = strict});
     Must(rig.Upload(Numbers(128, 0), {.name = "shared"}));
     std::atomic<int> allocations = 0;

@@ -22,7 +22,8 @@ from tests.e2e.server.wire import (
 )
 
 DEVICE_FAULT = 3
-STREAMS = 8  # Of each kind, on a device.
+STREAMS = 4
+URGENT_STREAMS = 8
 LARGE = job(values=inline(np.ones(2 * MIB, np.float32)), fixed_length=MIB)
 
 
@@ -152,18 +153,18 @@ def test_expired_and_cancelled_calls_never_reach_the_device(start_faulty):
     daemon = start_faulty()
     stub = Stub(daemon)
     daemon.command("hold 0 reduce")
-    held = [stub.Reduce(job(), future=True) for _ in range(STREAMS)]
-    wait_until(lambda: daemon.log.count("holding") == STREAMS)
+    held = [stub.Reduce(job(), future=True) for _ in range(URGENT_STREAMS)]
+    wait_until(lambda: daemon.log.count("holding") == URGENT_STREAMS)
     cancelled = stub.Reduce(job(), future=True)
-    wait_until(lambda: daemon.metric("segreduce_device_queue_depth") == STREAMS + 1)
+    wait_until(lambda: daemon.metric("segreduce_device_queue_depth") == URGENT_STREAMS + 1)
     cancelled.cancel()
     with pytest.raises(grpc.RpcError) as expired:
         stub.Reduce(job(), timeout=0.3)
     assert reason_of(expired.value) == "DEADLINE_EXCEEDED"
-    wait_until(lambda: daemon.metric("segreduce_open_calls") == STREAMS)
+    wait_until(lambda: daemon.metric("segreduce_open_calls") == URGENT_STREAMS)
     daemon.command("clear")
-    assert [outcome(call.result) for call in held] == ["OK"] * STREAMS
-    assert daemon.metric("segreduce_reduce_kernel_seconds_count") == STREAMS
+    assert [outcome(call.result) for call in held] == ["OK"] * URGENT_STREAMS
+    assert daemon.metric("segreduce_reduce_kernel_seconds_count") == URGENT_STREAMS
 
 
 def test_a_slow_call_does_not_hold_up_its_stream(start_faulty):
