@@ -30,8 +30,6 @@ constexpr auto kIdleThreadLife = 10s;
 // Deferred events that this thread runs as soon as the present one ends.
 thread_local std::vector<Event*> due;
 
-gpr_timespec AtOnce() { return gpr_inf_past(GPR_CLOCK_MONOTONIC); }
-
 Completion Take(const auto& next) {
   void* tag = nullptr;
   bool ok = false;
@@ -40,6 +38,10 @@ Completion Take(const auto& next) {
 }
 
 }  // namespace
+
+Completion Poll(grpc::ServerCompletionQueue& queue, gpr_timespec deadline) {
+  return Take([&](void** tag, bool* ok) { return queue.AsyncNext(tag, ok, deadline); });
+}
 
 thread_local Crew::Seat* Crew::own_seat = nullptr;
 
@@ -92,10 +94,6 @@ std::chrono::nanoseconds Crew::AwaitRush() {
   return left();
 }
 
-Completion Crew::Poll(gpr_timespec deadline) const {
-  return Take([&](void** tag, bool* ok) { return queue_->AsyncNext(tag, ok, deadline); });
-}
-
 void Crew::Begin(absl::FunctionRef<void()> operation) const {
   if (own_seat == nullptr || own_seat->kept || own_seat->kept_in_a_row == kMostKeptInARow) {
     return operation();
@@ -106,22 +104,22 @@ void Crew::Begin(absl::FunctionRef<void()> operation) const {
 
 Completion Crew::NextIfReady() const {
   own_seat->kept_in_a_row = own_seat->kept ? own_seat->kept_in_a_row + 1 : 0;
-  return own_seat->kept ? std::exchange(own_seat->kept, {}) : Poll(AtOnce());
+  return own_seat->kept ? std::exchange(own_seat->kept, {}) : Poll(*queue_, AtOnce());
 }
 
 // Sleeping and waking take about as long as a small call, so if the first seat's last wait was
 // brief, it stays awake for this one.
 Completion Crew::AwaitNext() {
   if (own_seat != &seats_.front()) {
-    return Poll(gpr_time_from_nanos(AwaitRush().count(), GPR_TIMESPAN));
+    return Poll(*queue_, gpr_time_from_nanos(AwaitRush().count(), GPR_TIMESPAN));
   }
   const Clock::time_point start = Clock::now();
   if (last_wait_ < kLongestSpin && start > rush_until_.load()) {
     while (Clock::now() < start + kLongestSpin) {
-      if (const Completion next = Poll(AtOnce())) return next;
+      if (const Completion next = Poll(*queue_, AtOnce())) return next;
     }
   }
-  const Completion next = Poll(gpr_inf_future(GPR_CLOCK_MONOTONIC));
+  const Completion next = Poll(*queue_, gpr_inf_future(GPR_CLOCK_MONOTONIC));
   last_wait_ = Clock::now() - start;
   return next;
 }

@@ -26,6 +26,11 @@ struct Completion {
   bool ok = false;
 };
 
+inline gpr_timespec AtOnce() { return gpr_inf_past(GPR_CLOCK_MONOTONIC); }
+
+// Gives nothing if the deadline comes first.
+Completion Poll(grpc::ServerCompletionQueue& queue, gpr_timespec deadline);
+
 // The threads that run a queue's events: one for each seat, and one for each slow call.
 //
 // Handing a call to another thread costs more than a small reduce, but the pool blocks its caller,
@@ -82,7 +87,6 @@ class Crew {
   void Rush();
   // Sleeps until there is a rush, and returns how long that will last at least.
   std::chrono::nanoseconds AwaitRush();
-  Completion Poll(gpr_timespec deadline) const;
   Completion NextIfReady() const;
   // Gives nothing if the rush that needed this seat is over.
   Completion AwaitNext();

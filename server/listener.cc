@@ -16,7 +16,7 @@
 
 #include "absl/synchronization/mutex.h"
 #include "server/certificates.h"
-#include "server/event.h"
+#include "server/crew.h"
 #include "server/health.h"
 #include "server/log.h"
 
@@ -102,12 +102,7 @@ absl::StatusOr<Listener> Listener::ForHealth(const Address& address) {
   // A thread that waited inside gRPC would poll the other port's sockets too, and slow its calls.
   std::thread([queue = listener->queue_] {
     for (;; std::this_thread::sleep_for(kHealthPollPeriod)) {
-      void* tag = nullptr;
-      bool ok = false;
-      while (queue->AsyncNext(&tag, &ok, gpr_inf_past(GPR_CLOCK_MONOTONIC)) ==
-             grpc::CompletionQueue::GOT_EVENT) {
-        static_cast<Event*>(tag)->Run(ok);
-      }
+      while (const Completion next = Poll(*queue, AtOnce())) next.event->Run(next.ok);
     }
   }).detach();
   return listener;
@@ -147,8 +142,7 @@ absl::StatusOr<Listener> Listener::Start(const Settings& settings) {
   listener.address_ = settings.address;
   builder.AddListeningPort(settings.address.ToString(), CredentialsFor(settings.certificates),
                            &listener.address_.port);
-  listener.server_ = builder.BuildAndStart().release();
-  if (listener.server_ == nullptr) {
+  if (builder.BuildAndStart().release() == nullptr) {
     return absl::UnavailableError("cannot listen on " + settings.address.ToString() +
                                   "; the port may be in use, or the host not this machine's");
   }

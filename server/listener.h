@@ -5,7 +5,6 @@
 #include "server/options.h"
 
 namespace grpc {
-class Server;
 class ServerCompletionQueue;
 class Service;
 }  // namespace grpc
@@ -34,7 +33,6 @@ class Listener {
   struct Settings;
   static absl::StatusOr<Listener> Start(const Settings& settings);
 
-  grpc::Server* server_ = nullptr;
   grpc::ServerCompletionQueue* queue_ = nullptr;
   Health* health_ = nullptr;
   Address address_;
