@@ -6,14 +6,16 @@
 namespace segreduce {
 namespace {
 
+// A sum may, and a mean must not.
+bool MayWrap(DType dtype) { return IsInteger(dtype) && SizeOf(dtype) > 2; }
+
 Family FamilyOf(Op op, bool skip_nan, const Job& job) {
   switch (op) {
     case Op::kSum:
     case Op::kMean:
       if (job.weights) return Family::kWeighted;
-      // An integer sum wraps, and a mean must not.
-      return skip_nan || (op == Op::kMean && IsInteger(job.values.spec.dtype)) ? Family::kTally
-                                                                               : Family::kSum;
+      return skip_nan || (op == Op::kMean && MayWrap(job.values.spec.dtype)) ? Family::kTally
+                                                                             : Family::kSum;
     case Op::kProd:
       return Family::kProduct;
     case Op::kMin:

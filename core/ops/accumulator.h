@@ -9,11 +9,13 @@
 
 // An accumulator states one family of operations for both backends, at two levels:
 //
+//   kResults                      the operations that it can finish, as kOpBits
 //   Local                         cheap state, for a run of at most kMaxRun items
 //   Start()                       the Local of no items
 //   Add(local, item, at, weight)  one more item, which comes after the others; `at` is its position
 //                                 in the run
 //   AddIf(present, local, item)   optional, where that is cheaper than a branch around Add
+//   AddAfter(local, item, count)  optional, where it helps to know that `local` has `count` items
 //   Merge(local, local)
 //   Total                         state that stays accurate at any length
 //   Widen(local, base)            for a run that starts at position `base`
@@ -32,12 +34,6 @@ inline constexpr int kMaxChain = 64;
 
 // One column of one segment.
 struct Cell {
-  // A backend may pass Finish a cell of its own that stores in another way.
-  template <typename Result>
-  SEGREDUCE_SHARED void Store(Op, Result* results, Result result) const {
-    results[index] = result;
-  }
-
   int64_t index;  // In each result.
   int64_t begin;
   int64_t length;
@@ -47,6 +43,13 @@ template <int kBytes>
 using Unsigned = std::conditional_t<
     kBytes == 1, uint8_t,
     std::conditional_t<kBytes == 2, uint16_t, std::conditional_t<kBytes == 4, uint32_t, uint64_t>>>;
+
+// Integers so small that their sums cannot overflow.
+template <typename T>
+inline constexpr bool kSmallInteger = std::is_integral_v<T> && sizeof(T) <= 2;
+
+template <Op... kEach>
+inline constexpr uint32_t kOpBits = ((1U << static_cast<int>(kEach)) | ...);
 
 // T is a floating type, or an unsigned one that also stands for its signed twin.
 template <typename T>
@@ -60,19 +63,17 @@ struct Accumulator {
   SEGREDUCE_SHARED uint64_t SignBit() const {
     return uint64_t{pass.is_signed} << (8 * sizeof(T) - 1);
   }
-  SEGREDUCE_SHARED uint64_t SignExtend(T item) const { return (item ^ SignBit()) - SignBit(); }
+  SEGREDUCE_SHARED uint64_t SignExtend(T item) const {
+    return sizeof(T) == 8 ? item : (item ^ SignBit()) - SignBit();
+  }
 
   SEGREDUCE_SHARED Real ToReal(T item) const {
-#ifndef __CUDA_ARCH__
     if constexpr (kInteger && sizeof(T) < 8) {  // AVX2 converts only i32 to f64.
       const uint32_t top = sizeof(T) == 4 && !pass.is_signed ? 1U << 31 : 0;
       const auto sign = static_cast<uint32_t>(SignBit());
       return Real(static_cast<int32_t>(((item ^ sign) - sign) ^ top)) + top;
-    }
-#endif
-    if constexpr (kInteger) {
-      return sizeof(T) < 8 || pass.is_signed ? Real(static_cast<int64_t>(SignExtend(item)))
-                                             : Real(item);
+    } else if constexpr (kInteger) {
+      return pass.is_signed ? Real(static_cast<int64_t>(item)) : Real(item);
     } else if constexpr (std::is_floating_point_v<T>) {
       return item;
     } else {
@@ -98,10 +99,10 @@ struct Accumulator {
   }
 
   template <typename Result>
-  SEGREDUCE_SHARED void Write(Op op, const auto& cell, bool empty, Result result) const {
+  SEGREDUCE_SHARED void Write(Op op, const Cell& cell, bool empty, Result result) const {
     const Output& output = pass.outputs[static_cast<int>(op)];
     const auto fill = BitCast<Result>(static_cast<Unsigned<sizeof(Result)>>(output.empty_bits));
-    cell.Store(op, static_cast<Result*>(output.data), empty ? fill : result);
+    static_cast<Result*>(output.data)[cell.index] = empty ? fill : result;
   }
 
   Pass pass;
@@ -110,7 +111,7 @@ struct Accumulator {
 // Finishes a segment that lies within one run.
 template <typename Acc>
 SEGREDUCE_SHARED void FinishRun(const Acc& acc, const typename Acc::Local& local, int64_t base,
-                                const auto& cell) {
+                                const Cell& cell) {
   if constexpr (requires { acc.FinishLocal(local, cell); }) {
     acc.FinishLocal(local, cell);
   } else {

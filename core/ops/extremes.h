@@ -17,16 +17,16 @@ struct Ranked : Accumulator<T> {
   static constexpr Key kTop = Key{1} << (8 * sizeof(Key) - 1);
 
   SEGREDUCE_SHARED Key KeyOf(T item, bool largest, bool zeros_equal = false) const {
-    const Key flip = largest ? Key{0} : ~Key{0};
-    Key bits = static_cast<Key>(BitCast<Bits>(item)) << kShift;
-    if constexpr (kInteger) return bits ^ (this->pass.is_signed ? kTop : 0) ^ flip;
-    if (zeros_equal && bits == kTop) bits = 0;
-    const Key key = bits ^ (Spread(bits) | kTop) ^ flip;
+    const Key bits = static_cast<Key>(BitCast<Bits>(item)) << kShift;
+    if constexpr (kInteger)
+      return bits ^ (this->pass.is_signed ? kTop : 0) ^ (largest ? 0 : ~Key{0});
+    const Key turned = bits + (largest ? 0 : kTop);  // The negative has the keys in reverse.
+    const Key key = (turned ^ (Spread(turned) | kTop)) - (zeros_equal ? Spread(turned) : 0);
     const auto value = this->ToReal(item);
     return value == value ? key : this->pass.skip_nan ? Key{0} : ~Key{0};  // NOLINT(misc-*)
   }
 
-  SEGREDUCE_SHARED void WriteItem(bool largest, Key key, const auto& cell) const {
+  SEGREDUCE_SHARED void WriteItem(bool largest, Key key, const Cell& cell) const {
     Key bits = largest ? key : ~key;
     bits ^= kInteger ? (this->pass.is_signed ? kTop : 0) : Spread(~bits) | kTop;
     const bool empty = kInteger ? cell.length == 0 : key == 0;
@@ -44,6 +44,7 @@ struct Ranked : Accumulator<T> {
 // min or max.
 template <typename T>
 struct Extreme : Ranked<T> {
+  static constexpr uint32_t kResults = kOpBits<Op::kMin, Op::kMax>;
   using Local = typename Ranked<T>::Key;
   using Total = Local;
 
@@ -54,7 +55,7 @@ struct Extreme : Ranked<T> {
   SEGREDUCE_SHARED static Local Merge(Local a, Local b) { return a > b ? a : b; }
   SEGREDUCE_SHARED static Total Widen(Local best, int64_t) { return best; }
   SEGREDUCE_SHARED static Total Join(Total a, Total b) { return Merge(a, b); }
-  SEGREDUCE_SHARED void Finish(Total best, const auto& cell) const {
+  SEGREDUCE_SHARED void Finish(Total best, const Cell& cell) const {
     this->WriteItem(this->pass.largest, best, cell);
   }
 };
@@ -62,6 +63,7 @@ struct Extreme : Ranked<T> {
 // argmin or argmax.
 template <typename T>
 struct ArgExtreme : Ranked<T> {
+  static constexpr uint32_t kResults = kOpBits<Op::kArgMin, Op::kArgMax>;
   using Key = typename Ranked<T>::Key;
 
   template <typename Position>
@@ -69,23 +71,41 @@ struct ArgExtreme : Ranked<T> {
     Key key;
     Position at;  // Means nothing while the key is 0.
   };
-  using Local = Best<int32_t>;
+  // A small item's key leaves the low half of a word to its position, inverted so that the first
+  // wins.
+  static constexpr bool kPacks = sizeof(T) <= 2;
+  static constexpr uint32_t kLowHalf = 0xffff;
+  using Local = std::conditional_t<kPacks, uint32_t, Best<int32_t>>;
   using Total = Best<int64_t>;
 
   SEGREDUCE_SHARED static Local Start() { return {}; }
   SEGREDUCE_SHARED Local Add(const Local& best, T item, int at, double) const {
     const Key key = this->KeyOf(item, this->pass.largest, /*zeros_equal=*/true);
-    return key > best.key ? Local{key, at} : best;
+    if constexpr (kPacks) {
+      return Merge(best, (key & ~kLowHalf) | (~at & kLowHalf));
+    } else {
+      return key > best.key ? Local{key, at} : best;
+    }
   }
-  SEGREDUCE_SHARED static Local Merge(const Local& a, const Local& b) { return Join(a, b); }
+  SEGREDUCE_SHARED static Local Merge(const Local& a, const Local& b) {
+    if constexpr (kPacks) {
+      return a > b ? a : b;
+    } else {
+      return Join(a, b);
+    }
+  }
   SEGREDUCE_SHARED static Total Widen(const Local& best, int64_t base) {
-    return {best.key, base + best.at};
+    if constexpr (kPacks) {
+      return {best & ~kLowHalf, base + (~best & kLowHalf)};
+    } else {
+      return {best.key, base + best.at};
+    }
   }
   template <typename Position>
   SEGREDUCE_SHARED static Best<Position> Join(Best<Position> a, Best<Position> b) {
     return a.key > b.key || (a.key == b.key && a.at < b.at) ? a : b;
   }
-  SEGREDUCE_SHARED void Finish(const Total& best, const auto& cell) const {
+  SEGREDUCE_SHARED void Finish(const Total& best, const Cell& cell) const {
     // If the best integer has key 0, they all do, and the first wins.
     const bool empty = Ranked<T>::kInteger ? cell.length == 0 : best.key == 0;
     const int64_t position = best.key == 0 ? 0 : best.at - cell.begin;
@@ -97,6 +117,7 @@ struct ArgExtreme : Ranked<T> {
 // min, max and the results of Sum, from one read.
 template <typename T>
 struct Summary : Ranked<T> {
+  static constexpr uint32_t kResults = kOpBits<Op::kSum, Op::kMean, Op::kCount, Op::kMin, Op::kMax>;
   using Key = typename Ranked<T>::Key;
 
   template <typename SumState>
@@ -122,7 +143,7 @@ struct Summary : Ranked<T> {
   SEGREDUCE_SHARED static State<SumState> Join(const State<SumState>& a, const State<SumState>& b) {
     return {a.sum + b.sum, Extreme<T>::Merge(a.low, b.low), Extreme<T>::Merge(a.high, b.high)};
   }
-  SEGREDUCE_SHARED void Finish(const Total& total, const auto& cell) const {
+  SEGREDUCE_SHARED void Finish(const Total& total, const Cell& cell) const {
     Sum<T>{this->pass}.Finish(total.sum, cell);
     if (this->Wants(Op::kMin)) this->WriteItem(false, total.low, cell);
     if (this->Wants(Op::kMax)) this->WriteItem(true, total.high, cell);

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "core/ops/accumulator.h"
+#include "core/ops/quotient.h"
 
 namespace segreduce {
 
@@ -34,10 +35,10 @@ SEGREDUCE_SHARED Number NonzeroProduct(Number a, Number b) {
 // step divides. Merging moves the pivot to the mean, so an outlier can cost only one run's digits.
 struct alignas(16) ShiftedSums {
   // No square of a distance between integers, or between f32 values, underflows.
-  template <bool kMayUnderflow>
+  template <bool kMayUnderflow, bool kMayBeFirst = true>
   SEGREDUCE_SHARED ShiftedSums With(double value, bool present) const {
     if (!present) return *this;
-    const double origin = count == 0 ? value : pivot;
+    const double origin = kMayBeFirst && count == 0 ? value : pivot;
     const double distance = value - origin;
     const double square = kMayUnderflow ? NonzeroProduct(distance, distance) : distance * distance;
     return {count + 1, origin, sum + distance, squares + square};
@@ -61,10 +62,7 @@ struct alignas(16) ShiftedSums {
   }
   SEGREDUCE_SHARED ShiftedSums Widened() const { return *this; }
   SEGREDUCE_SHARED bool AllEqual() const { return squares == 0; }
-  // Dividing by zero, or zero by anything, takes a GPU's slow path.
-  SEGREDUCE_SHARED double Deviations() const {
-    return squares - (sum == 0 ? 0 : sum * (sum / count));
-  }
+  SEGREDUCE_SHARED double Deviations() const { return squares - sum * Quotient(sum, count); }
 
   double count;
   double pivot;
@@ -76,9 +74,9 @@ struct alignas(16) ShiftedSums {
 // distances from a pivot.
 struct alignas(16) RunningMean {
   // Free of branches, which would cost a GPU more than the arithmetic does.
-  template <bool kMayUnderflow>
+  template <bool kMayUnderflow, bool kMayBeFirst = true>
   SEGREDUCE_SHARED RunningMean With(float value, bool present) const {
-    const float origin = (present & (count == 0)) ? value : pivot;
+    const float origin = (kMayBeFirst & present & (count == 0)) ? value : pivot;
     const float step = present ? value - origin - mean : 0;
     const float share = Reciprocal(count + 1);
     return {present ? count + 1 : count, origin, mean + step * share,
@@ -118,6 +116,7 @@ struct alignas(16) RunningMean {
 // var and std. Without kMaySkip, a compiler knows most counts.
 template <typename T, bool kMaySkip>
 struct Moments : Accumulator<T> {
+  static constexpr uint32_t kResults = kOpBits<Op::kVar, Op::kStd>;
   using Real = typename Accumulator<T>::Real;
   using Local = std::conditional_t<sizeof(Real) == 4, RunningMean, ShiftedSums>;
   using Total = ShiftedSums;
@@ -131,27 +130,36 @@ struct Moments : Accumulator<T> {
     return local.template With<!std::is_integral_v<T>>(
         value, present && !(kMaySkip && this->Skips(value)));
   }
+  // For a count of at least 1. Columns then share what follows from it.
+  SEGREDUCE_SHARED Local AddAfter(Local local, T item, int count) const
+    requires(!kMaySkip)
+  {
+    local.count = Real(count);
+    return local.template With<!std::is_integral_v<T>, false>(this->ToReal(item), true);
+  }
   SEGREDUCE_SHARED static Local Merge(const Local& a, const Local& b) { return a + b; }
   SEGREDUCE_SHARED static Total Widen(const Local& local, int64_t) { return local.Widened(); }
   SEGREDUCE_SHARED static Total Join(const Total& a, const Total& b) { return a + b; }
 
-  SEGREDUCE_SHARED void Finish(const Total& total, const auto& cell) const {
+  SEGREDUCE_SHARED void Finish(const Total& total, const Cell& cell) const {
     FinishLocal(total, cell, sizeof(Real) == 4 || cell.length <= this->pass.longest_trusted);
   }
   template <typename State>
-  SEGREDUCE_SHARED void FinishLocal(const State& state, const auto& cell,
+  SEGREDUCE_SHARED void FinishLocal(const State& state, const Cell& cell,
                                     bool trusted = true) const {
     using Number = decltype(state.count);
     const Number freedom = state.count - Number(this->pass.ddof);
     const Number deviations = state.Deviations();
-    Number variance = freedom <= 0 ? Number(NAN) : deviations <= 0 ? 0 : deviations / freedom;
+    Number variance = freedom <= 0      ? Number(NAN)
+                      : deviations <= 0 ? 0
+                                        : Quotient(deviations, freedom);
     if (!trusted || !Trusts(state, deviations)) {
       variance = NAN;
       this->Doubt();
     }
     const bool empty = state.count == 0;
     if (this->Wants(Op::kVar)) this->Write(Op::kVar, cell, empty, Real(variance));
-    if (this->Wants(Op::kStd)) this->Write(Op::kStd, cell, empty, Real(std::sqrt(variance)));
+    if (this->Wants(Op::kStd)) this->Write(Op::kStd, cell, empty, Real(RootOf(variance)));
   }
 
   // Whether nothing can have overflowed, underflowed or been rounded too much on the way.

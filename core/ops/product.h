@@ -10,6 +10,7 @@ namespace segreduce {
 // where the whole does not.
 template <typename T>
 struct Product : Accumulator<T> {
+  static constexpr uint32_t kResults = kOpBits<Op::kProd>;
   using Real = typename Accumulator<T>::Real;
   static constexpr bool kInteger = Accumulator<T>::kInteger;
 
@@ -33,7 +34,7 @@ struct Product : Accumulator<T> {
   }
   SEGREDUCE_SHARED static Total Widen(const Local& local, int64_t) { return local; }
   SEGREDUCE_SHARED static Total Join(const Total& a, const Total& b) { return Merge(a, b); }
-  SEGREDUCE_SHARED void Finish(const Total& total, const auto& cell) const {
+  SEGREDUCE_SHARED void Finish(const Total& total, const Cell& cell) const {
     using Result = std::conditional_t<kInteger, uint64_t, Real>;
     this->Write(Op::kProd, cell, !total.any, static_cast<Result>(total.product));
     // A part that overflowed may have met a zero, or a part that vanished.

@@ -29,7 +29,7 @@ class SecondLook {
 
   // Whether the accumulator of `pass` may call Doubt.
   static bool Follows(const Pass& pass, DType values) {
-    if (pass.family == Family::kMoments) return true;
+    if (pass.family == Family::kMoments) return !IsInteger(values) || SizeOf(values) > 2;
     return !IsInteger(values) && (pass.Wants(Op::kMean) || pass.Wants(Op::kProd));
   }
 

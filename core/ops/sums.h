@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "core/ops/accumulator.h"
+#include "core/ops/quotient.h"
 #include "core/ops/two_sum.h"
 
 namespace segreduce {
@@ -37,6 +38,7 @@ struct LongSum<double> {
 // sum, mean and count of floating items, none of which is skipped.
 template <typename T>
 struct Sum : Accumulator<T> {
+  static constexpr uint32_t kResults = kOpBits<Op::kSum, Op::kMean, Op::kCount>;
   using Local = typename Accumulator<T>::Real;
   using Total = LongSum<Local>;
 
@@ -47,38 +49,43 @@ struct Sum : Accumulator<T> {
   SEGREDUCE_SHARED static Local Merge(Local a, Local b) { return a + b; }
   SEGREDUCE_SHARED static Total Widen(Local sum, int64_t) { return {sum}; }
   SEGREDUCE_SHARED static Total Join(const Total& a, const Total& b) { return a + b; }
-  SEGREDUCE_SHARED void Finish(const Total& total, const auto& cell) const {
+  SEGREDUCE_SHARED void Finish(const Total& total, const Cell& cell) const {
     FinishLocal(total.value(), cell);
   }
   template <typename Number>
-  SEGREDUCE_SHARED void FinishLocal(Number sum, const auto& cell) const {
+  SEGREDUCE_SHARED void FinishLocal(Number sum, const Cell& cell) const {
     const bool empty = cell.length == 0;
     if (this->Wants(Op::kSum)) this->Write(Op::kSum, cell, empty, Local(sum));
     if (this->Wants(Op::kMean)) {
-      this->Write(Op::kMean, cell, empty, Local(sum / Number(cell.length)));
+      this->Write(Op::kMean, cell, empty, Local(Quotient(sum, Number(cell.length))));
       if (!std::isfinite(sum)) this->Doubt();
     }
     if (this->Wants(Op::kCount)) this->Write(Op::kCount, cell, false, cell.length);
   }
 };
 
-// sum and count of integers. Flipping a signed item's top bit adds a constant to it, which Finish
-// takes off again, so no item needs its sign extended.
+// sum and count of integers, and the mean of small ones. Flipping a signed item's top bit adds a
+// constant to it, which Finish takes off again, so no item needs its sign extended.
 template <IntegerElement T>
 struct Sum<T> : Accumulator<T> {
+  static constexpr uint32_t kResults = kOpBits<Op::kSum, Op::kMean, Op::kCount>;
   using Local = std::conditional_t<sizeof(T) <= 2, uint32_t, uint64_t>;
   using Total = uint64_t;
 
-  SEGREDUCE_SHARED T Bias() const { return sizeof(T) < 8 ? static_cast<T>(this->SignBit()) : 0; }
+  SEGREDUCE_SHARED uint32_t Bias() const { return static_cast<uint32_t>(this->SignBit()); }
 
   SEGREDUCE_SHARED static Local Start() { return 0; }
   SEGREDUCE_SHARED Local Add(Local sum, T item, int, double) const { return sum + (item ^ Bias()); }
   SEGREDUCE_SHARED static Local Merge(Local a, Local b) { return a + b; }
   SEGREDUCE_SHARED static Total Widen(Local sum, int64_t) { return sum; }
   SEGREDUCE_SHARED static Total Join(Total a, Total b) { return a + b; }
-  SEGREDUCE_SHARED void Finish(Total total, const auto& cell) const {
+  SEGREDUCE_SHARED void Finish(Total total, const Cell& cell) const {
     const uint64_t sum = total - static_cast<uint64_t>(cell.length) * Bias();
     if (this->Wants(Op::kSum)) this->Write(Op::kSum, cell, cell.length == 0, sum);
+    if (kSmallInteger<T> && this->Wants(Op::kMean)) {
+      const double mean = Quotient(double(static_cast<int64_t>(sum)), double(cell.length));
+      this->Write(Op::kMean, cell, cell.length == 0, mean);
+    }
     if (this->Wants(Op::kCount)) this->Write(Op::kCount, cell, false, cell.length);
   }
 };
@@ -86,6 +93,7 @@ struct Sum<T> : Accumulator<T> {
 // sum, mean and count in floating arithmetic, of the items that are not skipped.
 template <typename T, bool kHasWeights>
 struct Tally : Accumulator<T> {
+  static constexpr uint32_t kResults = kOpBits<Op::kSum, Op::kMean, Op::kCount>;
   using Real = typename Accumulator<T>::Real;
   static constexpr bool kWeighted = kHasWeights;
 
@@ -118,22 +126,28 @@ struct Tally : Accumulator<T> {
     if constexpr (kWeighted) both.sums[1] = a.sums[1] + b.sums[1];
     return both;
   }
-  SEGREDUCE_SHARED void Finish(const Total& total, const auto& cell) const {
-    const double sum = total.sums[0].value();
-    const double weight = kWeighted ? total.sums[kWeighted].value() : double(total.count);
-    if (this->Wants(Op::kSum)) this->Write(Op::kSum, cell, total.count == 0, Real(sum));
+  SEGREDUCE_SHARED void Finish(const Total& total, const Cell& cell) const {
+    Conclude(total.sums[0].value(), total.sums[kWeighted].value(), total.count, cell);
+  }
+  SEGREDUCE_SHARED void FinishLocal(const Local& local, const Cell& cell) const {
+    Conclude(local.sums[0], local.sums[kWeighted], local.count, cell);
+  }
+
+  template <typename Number, typename Count>
+  SEGREDUCE_SHARED void Conclude(Number sum, Number weights, Count count, const Cell& cell) const {
+    if (this->Wants(Op::kSum)) this->Write(Op::kSum, cell, count == 0, Real(sum));
     if (this->Wants(Op::kMean)) {
-      const Real mean = Real(sum / weight);
-      const auto count = double(total.count);
+      const Number weight = kWeighted ? weights : Number(count);
+      const Real mean = Real(!kWeighted ? Quotient(sum, weight) : weight == 0 ? 0 : sum / weight);
       // What the products lost by underflow shows only in a tiny sum with small weights.
-      const bool vanishes =
-          kWeighted && weight < count && std::abs(sum) < count * std::numeric_limits<Real>::min();
+      const bool vanishes = kWeighted && weight < Number(count) &&
+                            std::abs(sum) < Number(count) * std::numeric_limits<Real>::min();
       const bool doubts = !Accumulator<T>::kInteger && weight != 0 &&
                           (vanishes || !std::isfinite(mean) || !std::isfinite(weight));
       this->Write(Op::kMean, cell, weight == 0, doubts ? Real(NAN) : mean);
       if (doubts) this->Doubt();
     }
-    if (this->Wants(Op::kCount)) this->Write(Op::kCount, cell, false, total.count);
+    if (this->Wants(Op::kCount)) this->Write(Op::kCount, cell, false, int64_t{count});
   }
 };
 

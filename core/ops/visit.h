@@ -5,6 +5,7 @@
 #include "core/ops/moments.h"
 #include "core/ops/product.h"
 #include "core/ops/sums.h"
+#include "core/ops/whole_moments.h"
 
 namespace segreduce {
 
@@ -25,7 +26,8 @@ void VisitAccumulator(const Pass& pass, Visitor&& visit) {
     case Family::kSum:
       return visit(Sum<T>{{pass}});
     case Family::kTally:
-      return visit(Tally<T, false>{{pass}});
+      if constexpr (!kSmallInteger<T>) visit(Tally<T, false>{{pass}});
+      return;
     case Family::kWeighted:
       if constexpr (!std::is_integral_v<T>) visit(Tally<T, true>{{pass}});
       return;
@@ -36,10 +38,14 @@ void VisitAccumulator(const Pass& pass, Visitor&& visit) {
     case Family::kArgExtreme:
       return visit(ArgExtreme<T>{{{pass}}});
     case Family::kMoments:
-      if constexpr (sizeof(typename Accumulator<T>::Real) == 4) {
-        if (!pass.skip_nan) return visit(Moments<T, false>{{pass}});
+      if constexpr (kSmallInteger<T>) {
+        return visit(WholeMoments<T>{{pass}});
+      } else {
+        if constexpr (!std::is_integral_v<T>) {
+          if (pass.skip_nan) return visit(Moments<T, true>{{pass}});
+        }
+        return visit(Moments<T, false>{{pass}});
       }
-      return visit(Moments<T, true>{{pass}});
     case Family::kSummary:
       return visit(Summary<T>{{{pass}}});
     case Family::kLogSumExp:

@@ -14,6 +14,7 @@ namespace segreduce::stages {
 // and so do all NaNs, which is the highest.
 class ElementType {
  public:
+  ElementType() : ElementType(DType::kF32) {}
   explicit ElementType(DType dtype)
       : dtype_(dtype),
         is_integer_(IsInteger(dtype)),
@@ -27,11 +28,21 @@ class ElementType {
 
   SEGREDUCE_SHARED uint64_t KeyOf(uint64_t bits) const {
     if (is_integer_) return bits ^ bias_;
-    if (dtype_ == DType::kF16) bits = BitCast<uint32_t>(ToFloat(Float16{uint16_t(bits)}));
-    if (dtype_ == DType::kBF16) bits <<= 16;
-    const uint64_t size = bits & (top_ - 1);
-    if (size > (dtype_ == DType::kF64 ? uint64_t{0x7ff} << 52 : uint64_t{0xff} << 23)) return nan();
-    return (bits & top_) != 0 ? top_ - size : top_ + size;
+    return is_wide() ? KeyOfWord(bits) : KeyOfWord(BitCast<uint32_t>(FloatOf(bits)));
+  }
+  // For an element that is as large as its key.
+  template <typename Word>
+  SEGREDUCE_SHARED Word KeyOfWord(Word bits) const {
+    constexpr Word kTop = Word{1} << (8 * sizeof(Word) - 1);
+    constexpr auto kInfinity = static_cast<Word>(sizeof(Word) == 8 ? 0x7ffULL << 52 : 0xff << 23);
+    if (is_integer_) return bits ^ static_cast<Word>(bias_);
+    const Word size = bits & (kTop - 1);
+    return size > kInfinity ? ~Word{0} : bits >= kTop ? kTop - size : kTop + size;
+  }
+  // For a type that is not wide.
+  SEGREDUCE_SHARED float FloatOf(uint64_t bits) const {
+    if (dtype_ == DType::kF16) return ToFloat(Float16{uint16_t(bits)});
+    return BitCast<float>(uint32_t(dtype_ == DType::kBF16 ? bits << 16 : bits));
   }
   SEGREDUCE_SHARED bool IsNaN(uint64_t key) const { return !is_integer_ && key == nan(); }
 

@@ -1,4 +1,5 @@
-// median, quantile and nunique, which all read one sort of the items' keys.
+// median, quantile and nunique, which all read one sort of the items' keys. A backend may find the
+// first two without it.
 
 #include <algorithm>
 #include <bit>
@@ -36,12 +37,41 @@ class Ordering {
   absl::Status Run(const SegmentFacts& facts, const Workplace& place) const {
     return slabs_.ForEach(place.device, [&](const Runs& runs) {
       if (!facts.contiguous()) return wavelet_->Answer(runs, place);
+      if (place.device.selects() && !CountsDistinct()) return Select(runs, facts.longest(), place);
       SEGREDUCE_ASSIGN_OR_RETURN(const int which, SortEachRun(runs, facts.longest(), place.device));
       return ReadSorted(runs, memory_.keys[which].in(), place);
     });
   }
 
  private:
+  bool CountsDistinct() const {
+    return std::ranges::count(job_.operations, Op::kNUnique, &Operation::op) > 0;
+  }
+
+  absl::Status Select(const Runs& runs, int64_t longest, const Workplace& place) const {
+    const ArraySpec& values = job_.values.spec;
+    const bool in_place = values.width == 1 && SizeOf(values.dtype) >= 4 && !values.quantized() &&
+                          !job_.indices && !runs.slab.ranks;
+    if (!in_place) {
+      SEGREDUCE_RETURN_IF_ERROR(place.device.Each(
+          runs.slab.entries(), LoadKey{runs, Items(job_), memory_.keys[0].out()}));
+    }
+    Selection selection{.runs = runs,
+                        .longest = longest,
+                        .keys = in_place ? job_.values.data : memory_.keys[0].data,
+                        .key_bits = memory_.type.key_bits(),
+                        .holds_elements = in_place,
+                        .may_have_nan = MayHaveNaN(job_)};
+    for (size_t i = 0; i < job_.operations.size(); ++i) {
+      int& count = selection.quantile_count;
+      selection.quantiles[count++] = QuantileOf(job_.operations[i], values.dtype, place.results[i]);
+      if (count < Selection::kMostQuantiles && i + 1 < job_.operations.size()) continue;
+      SEGREDUCE_RETURN_IF_ERROR(place.device.Select(selection, memory_.scratch));
+      count = 0;
+    }
+    return absl::OkStatus();
+  }
+
   // Says which keys hold them.
   absl::StatusOr<int> SortEachRun(const Runs& runs, int64_t longest, Primitives& device) const {
     const int64_t entries = runs.slab.entries();
@@ -69,7 +99,7 @@ class Ordering {
 
   absl::Status ReadSorted(const Runs& runs, const Integers& keys, const Workplace& place) const {
     Primitives& device = place.device;
-    if (std::ranges::count(job_.operations, Op::kNUnique, &Operation::op) > 0) {
+    if (CountsDistinct()) {
       const int64_t entries = runs.slab.entries();
       SEGREDUCE_RETURN_IF_ERROR(device.Each(entries, MarkFirst{keys, memory_.flag_bytes()}));
       SEGREDUCE_RETURN_IF_ERROR(memory_.CountFlags(entries, device));

@@ -35,6 +35,34 @@ struct TreeJob {
   void* nodes;
 };
 
+// Quantiles of runs that do not overlap, from their unsorted keys.
+struct Selection {
+  static constexpr int kMostQuantiles = 4;
+
+  Runs runs;
+  int64_t longest;
+  const void* keys;     // Of 4 bytes each, or of 8 if they have more bits.
+  int key_bits;         // A multiple of 8.
+  bool holds_elements;  // Whether `keys` are still the elements, which are as large.
+  bool may_have_nan;
+  int quantile_count = 0;
+  Quantile quantiles[kMostQuantiles] = {};
+};
+
+// A softmax whose result is f32.
+struct Normalization {
+  Items items;
+  int64_t item_count;
+  bool skip_nan;
+  bool plain;  // Whether the items are the f32 values as they lie, and all are present.
+  Edges begins;
+  int64_t segments;
+  int64_t first;  // Where the segments begin and end.
+  int64_t last;
+  float* result;
+};
+
+constexpr int64_t NormalizeScratchBytes(int64_t items) { return 4096 + items / 2; }
 constexpr int64_t AddUpScratchBytes(int64_t count) { return 16384 + count / 16; }
 constexpr int64_t SortScratchBytes(int64_t count) { return 65536 + count; }
 
@@ -52,6 +80,15 @@ class Primitives : public Inspector {
   virtual int64_t longest_run_to_sort() const { return 1; }
   virtual absl::Status SortRuns(const Runs& /*runs*/, IntegersOut /*keys*/) {
     return absl::OkStatus();
+  }
+  // It may also find quantiles without a sort, in the scratch memory of one.
+  virtual bool selects() const { return false; }
+  virtual absl::Status Select(const Selection& /*selection*/, void* /*scratch*/) {
+    return absl::OkStatus();
+  }
+  // And it may have a softmax of its own for some jobs. Says whether it took this one.
+  virtual absl::StatusOr<bool> Normalize(const Normalization& /*job*/, void* /*scratch*/) {
+    return false;
   }
   // Calls RunTree, or RunTreeAgain, with a launcher of its own.
   virtual absl::Status ReduceByTree(const TreeJob& job, bool second_look) = 0;

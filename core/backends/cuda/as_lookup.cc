@@ -55,7 +55,7 @@ float EmptyResult(const Operation& operation, DType values) {
 }  // namespace
 
 bool SuitsLookupKernel(const Job& job) {
-  return IsRoundedType(job.values.spec.dtype) && job.values.spec.width > kNarrowMaxWidth &&
+  return IsRoundedType(job.values.spec.dtype) && job.values.spec.width > kLaneColumns &&
          job.segments.form != SegmentForm::kRanges &&
          std::ranges::all_of(job.operations, [](const Operation& operation) {
            const Op op = operation.op;

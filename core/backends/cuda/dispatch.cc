@@ -17,13 +17,7 @@ namespace {
 // since all at once could take more memory than the operands.
 bool MayNeedSlabs(const Job& job) {
   const std::optional<ArrayView>& array = job.segments.array;
-  if (job.segments.ends) return job.indices || job.values.spec.width > kNarrowMaxWidth;
-  return array && (job.segments.form == SegmentForm::kLengths || SizeOf(array->spec.dtype) < 4);
-}
-
-bool LoadsAsVectors(const Job& job) {
-  return job.values.spec.width == 1 && !job.indices && HoldsVectors(job.values.data) &&
-         (!job.weights || HoldsVectors(job.weights->data));
+  return array && (job.segments.form != SegmentForm::kOffsets || SizeOf(array->spec.dtype) < 4);
 }
 
 struct ScratchPlan {
@@ -90,16 +84,17 @@ enum class Access : uint8_t { kInPlace, kAsFixedLength, kByAnchors, kBySlabs };
 Access AccessFor(const CheckedJob& checked, const ScratchPlan& plan, Method method) {
   const Job& job = checked.job();
   const int64_t segments = checked.shape().segments;
-  const bool balanced = method.kernel == Kernel::kNarrow || method.kernel == Kernel::kWide;
-  if (job.segments.ends) {
-    return balanced && IsScattered(checked) ? Access::kBySlabs : Access::kInPlace;
+  const SegmentFacts& facts = checked.segments();
+  if (IsScattered(checked)) {
+    return method.kernel == Kernel::kRows ? Access::kBySlabs : Access::kInPlace;
   }
-  if (!MayNeedSlabs(job)) return Access::kInPlace;
-  if (job.segments.form != SegmentForm::kLengths) return Access::kBySlabs;
-  if (checked.segments().covered_items() / segments == checked.segments().longest()) {
+  const bool from_zero = facts.highest() == facts.covered_items();
+  if (from_zero && facts.covered_items() / segments == facts.longest()) {
     return Access::kAsFixedLength;
   }
-  return balanced && job.values.spec.width == 1 && SizeOf(job.segments.array->spec.dtype) >= 4 &&
+  if (job.segments.ends || !MayNeedSlabs(job)) return Access::kInPlace;
+  if (job.segments.form != SegmentForm::kLengths) return Access::kBySlabs;
+  return method.kernel == Kernel::kNarrow && SizeOf(job.segments.array->spec.dtype) >= 4 &&
                  segments >= kAnchorSpacing && 8 * AnchorsFor(segments) <= plan.slab_bytes
              ? Access::kByAnchors
              : Access::kBySlabs;
@@ -221,12 +216,13 @@ absl::Status ReducePlain(const CheckedJob& checked, std::span<void* const> resul
   const ScratchPlan plan(job, shape);
   const Walk walk{
       .values = job.values.data,
-      .vector_rows = LoadsAsVectors(job) ? job.values.spec.rows : 0,
+      .value_bytes = job.values.spec.bytes(),
       .width = job.values.spec.width,
       .indices = job.indices ? Integers(job.indices->array) : Integers(),
       .weights = job.weights ? job.weights->data : nullptr,
       .boundaries = {.fixed_length = job.segments.fixed_length},
       .longest = checked.segments().longest(),
+      .mean_length = double(checked.segments().covered_items()) / double(shape.segments),
       .segments = shape.segments,
       .most_steps = checked.segments().covered_items() + shape.segments,
       .carries = scratch,

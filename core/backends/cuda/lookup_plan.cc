@@ -11,12 +11,11 @@
 namespace segreduce::cuda {
 namespace {
 
-// These follow from counting, and have not been measured on a GPU. The first two decide the order
-// of additions, and so the last bits of results.
+// The first two decide the order of additions, and so the last bits of results.
 constexpr int64_t kLeastPieceIds = 256;     // Even so, each group has at most one run of a piece.
 constexpr int64_t kMostPiecesOfBag = 1024;  // One block joins them.
-constexpr int64_t kLeastWaves = 4;  // Of resident blocks, before a group takes more than one bag.
-constexpr int64_t kMostTurns = 8;
+constexpr int64_t kLeastWaves = 4;   // Of resident blocks, before a group takes more than one bag.
+constexpr int64_t kIdsOfGroup = 56;  // More would lengthen the last wave, which is part empty.
 
 constexpr int64_t kPartAlignment = 16;
 
@@ -153,6 +152,7 @@ absl::StatusOr<LookupPlan> PlanLookup(std::span<const CheckedLookup::Feature> fe
   described.reserve(features.size());
   LongBags long_bags;
   int64_t most_blocks = 0;
+  int64_t ids = 0;
   double work = 0;
   for (const CheckedLookup::Feature& feature : features) {
     if (feature.table.spec.width / kStripColumns >= INT32_MAX) return too_large();
@@ -164,6 +164,7 @@ absl::StatusOr<LookupPlan> PlanLookup(std::span<const CheckedLookup::Feature> fe
     its.pieces = static_cast<int>(long_bags.pieces.size()) - its.first_piece;
     most_blocks += BlocksOf(its, batch, 1);
     if (most_blocks > INT32_MAX) return too_large();
+    ids += feature.ids.spec.rows;
     // A row costs at least a cache line, however narrow it is.
     work += double(feature.ids.spec.rows + batch) * double(std::max<int64_t>(its.width, 16));
     args.id_bytes = SizeOf(feature.ids.spec.dtype);
@@ -171,8 +172,9 @@ absl::StatusOr<LookupPlan> PlanLookup(std::span<const CheckedLookup::Feature> fe
   }
 
   const int64_t resident = int64_t{gpu.multiprocessors} * kLookupBlocksResident;
-  args.turns =
-      static_cast<int>(std::clamp<int64_t>(most_blocks / (resident * kLeastWaves), 1, kMostTurns));
+  const int64_t by_ids = kIdsOfGroup * batch * args.feature_count / (ids + 1);
+  args.turns = static_cast<int>(
+      std::clamp<int64_t>(std::min(most_blocks / (resident * kLeastWaves), by_ids), 1, kMostTurns));
   args.first_blocks = writer.Append<int>(args.feature_count, [&](int64_t f) {
     return std::exchange(args.blocks, args.blocks + BlocksOf(described[f], batch, args.turns));
   });

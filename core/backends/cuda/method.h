@@ -2,6 +2,7 @@
 
 #include "core/backends/cuda/kernels/kernel.h"
 #include "core/job/checked_job.h"
+#include "core/ops/pass.h"
 
 namespace segreduce::cuda {
 

@@ -72,9 +72,11 @@ absl::Status Primitives::Download(void* to, const void* from, int64_t bytes) {
   return ToStatus(cudaStreamSynchronize(queue_.stream), kDoing);
 }
 
+// Some kernels neither show progress nor heed a stop, so a watched job does both between them.
+absl::Status Primitives::WaitIfWatched() { return signals_ == nullptr ? absl::OkStatus() : Wait(); }
+
 absl::Status Primitives::Each(int64_t count, const stages::Step& step) {
-  // These kernels neither show progress nor heed a stop, so a watched job does both between them.
-  if (signals_ != nullptr) SEGREDUCE_RETURN_IF_ERROR(Wait());
+  SEGREDUCE_RETURN_IF_ERROR(WaitIfWatched());
   return ToStatus(LaunchStep(count, step, queue_), "launching a stage");
 }
 
@@ -102,6 +104,18 @@ absl::StatusOr<int> Primitives::Sort(const stages::Pairs& pairs, void* scratch) 
   if (pairs.count == 0 || pairs.key_bits == 0) return which;
   SEGREDUCE_CUDA_TRY("sorting keys", LaunchSort(pairs, scratch, &which, queue_));
   return which;
+}
+
+absl::Status Primitives::Select(const stages::Selection& selection, void* scratch) {
+  SEGREDUCE_RETURN_IF_ERROR(WaitIfWatched());
+  return ToStatus(LaunchSelection(selection, scratch, queue_), "selecting quantiles");
+}
+
+absl::StatusOr<bool> Primitives::Normalize(const stages::Normalization& job, void* scratch) {
+  if (job.items.width > kMostSoftmaxColumns) return false;
+  SEGREDUCE_RETURN_IF_ERROR(WaitIfWatched());
+  SEGREDUCE_CUDA_TRY("launching a softmax", LaunchSoftmax(job, scratch, queue_));
+  return true;
 }
 
 absl::Status Primitives::ReduceByTree(const stages::TreeJob& job, bool second_look) {

@@ -5,7 +5,8 @@
 
 namespace segreduce::cuda {
 
-// Queues the stages' work on a stream. Inspect and Download wait for it, and in a watched job Each.
+// Queues the stages' work on a stream. Inspect and Download wait for it, and in a watched job
+// others.
 class Primitives final : public stages::Primitives {
  public:
   // `own` is kOwnBytes of device memory, which only Inspect and ReduceByTree touch. The kernels
@@ -25,12 +26,16 @@ class Primitives final : public stages::Primitives {
   absl::Status Each(int64_t count, const stages::Step& step) override;
   absl::Status AddUp(const ArrayView& counts, stages::IntegersOut totals, void* scratch) override;
   absl::StatusOr<int> Sort(const stages::Pairs& pairs, void* scratch) override;
+  bool selects() const override { return true; }
+  absl::Status Select(const stages::Selection& selection, void* scratch) override;
+  absl::StatusOr<bool> Normalize(const stages::Normalization& job, void* scratch) override;
   absl::Status ReduceByTree(const stages::TreeJob& job, bool second_look) override;
   absl::Status Reduce(const CheckedJob& job, std::span<void* const> results,
                       void* scratch) override;
 
  private:
   absl::Status Wait();
+  absl::Status WaitIfWatched();
 
   const Queue& queue_;
   Signals* const signals_;

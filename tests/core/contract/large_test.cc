@@ -112,7 +112,7 @@ TEST_P(Large, MoreSegmentsThanOneSlab) {
   Set(ends, kSegments - 2, int32_t{kSegments});
   const ArrayView indices = Filled({DType::kI32, kSegments}, int32_t{0});
   Set(indices, kSegments - 1, int32_t{2 * kSegments - 3});
-  // Equal lengths would need no slabs, and nor would ranges without indices.
+  // Equal lengths would need no slabs.
   Set(twos, 0, uint8_t{1});
   Set(twos, 1, uint8_t{3});
   for (const Job& job : {Job{values, ViewSegments::Lengths(twos), {{Op::kMax}}},

@@ -1,4 +1,5 @@
-segreduce_test(method_test SOURCES lookup_plan_test.cc method_test.cc LINK segreduce_cuda)
+segreduce_test(method_test SOURCES lookup_plan_test.cc method_test.cc row_tiling_test.cc
+  LINK segreduce_cuda)
 
 if(NOT SEGREDUCE_HAS_CUDA)
   return()

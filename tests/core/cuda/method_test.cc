@@ -8,7 +8,6 @@
 
 #include "core/job/plan.h"
 #include "core/job/validate.h"
-#include "core/ops/visit.h"
 
 namespace segreduce::cuda {
 namespace {
@@ -24,7 +23,6 @@ struct Shape {
   int64_t segments = 1000;
   bool reversed = false;  // As ranges.
   bool gathers = false;
-  bool weighted = false;
 };
 
 // A checked job whose values are never read.
@@ -45,7 +43,6 @@ class Sketch {
                                                       all.Slice(0, shape.segments));
     }
     if (shape.gathers) job.indices.emplace(indices_ = std::vector<uint8_t>(items));
-    if (shape.weighted) job.weights = {{ResultType(Op::kSum, shape.dtype), items}, nullptr};
     job_ = CheckJob(job, HostInspector()).value();
   }
 
@@ -58,9 +55,9 @@ class Sketch {
   std::optional<CheckedJob> job_;
 };
 
-Kernel KernelFor(const Shape& shape, const GpuModel& gpu = kH100) {
+Kernel KernelFor(const Shape& shape) {
   const Sketch sketch(shape);
-  return ChooseMethod(sketch.job(), sketch.pass(), gpu).kernel;
+  return ChooseMethod(sketch.job(), sketch.pass(), kH100).kernel;
 }
 
 TEST(ChooseMethod, GivesEachKernelItsKindOfJob) {
@@ -68,38 +65,10 @@ TEST(ChooseMethod, GivesEachKernelItsKindOfJob) {
   EXPECT_EQ(KernelFor({.operation = {Op::kCount}}), Kernel::kLengths);
   EXPECT_EQ(KernelFor({.operation = {Op::kVar}}), Kernel::kShort);
   EXPECT_EQ(KernelFor({.length = 4096}), Kernel::kBlockSum);
-  EXPECT_EQ(KernelFor({.longest = 100'000, .reversed = true}), Kernel::kUneven);
-  EXPECT_EQ(KernelFor({.width = 64, .longest = 100'000}), Kernel::kWide);
-  EXPECT_EQ(KernelFor({.width = 64, .gathers = true}), Kernel::kBags);
-  EXPECT_EQ(KernelFor({.width = 64, .gathers = true, .weighted = true}), Kernel::kBags);
-  EXPECT_EQ(KernelFor({.reversed = true, .gathers = true}), Kernel::kWide);
-}
-
-TEST(ChooseMethod, LeavesTheNarrowKernelWhereItsTilesDoNotFit) {
-  const Shape shape{.width = 8, .operation = {Op::kVar}, .longest = 100'000};
-  EXPECT_EQ(KernelFor(shape), Kernel::kNarrow);
-  EXPECT_EQ(KernelFor(shape, {40, 64 << 10}), Kernel::kWide);
-}
-
-TEST(ChooseMethod, NeverAsksForABagKernelThatIsNotBuilt) {
-  int bags = 0;
-  for (const DTypeInfo& type : kDTypes) {
-    for (const OpInfo& op : kOps) {
-      if (op.technique != Technique::kAccumulate) continue;
-      for (const int variant : {0, 1, 2}) {
-        const bool weighted = variant == 2 && op.allows_weights && !type.is_integer;
-        const Sketch sketch(
-            {type.dtype, 64, {op.op, {}, variant == 1}, 16, 0, 10, false, true, weighted});
-        if (ChooseMethod(sketch.job(), sketch.pass(), kH100).kernel != Kernel::kBags) continue;
-        ++bags;
-        VisitItemType(type.dtype, [&]<typename T>(T) {
-          VisitAccumulator<T>(sketch.pass(),
-                              []<typename Acc>(const Acc&) { EXPECT_TRUE(kHasBagKernel<Acc>); });
-        });
-      }
-    }
-  }
-  EXPECT_EQ(bags, 4 * 2 * 2) << "floating sums and means, plain and weighted";
+  EXPECT_EQ(KernelFor({.operation = {Op::kVar}, .longest = 100'000}), Kernel::kNarrow);
+  EXPECT_EQ(KernelFor({.reversed = true}), Kernel::kRows);
+  EXPECT_EQ(KernelFor({.gathers = true}), Kernel::kRows);
+  EXPECT_EQ(KernelFor({.width = 2}), Kernel::kRows);
 }
 
 TEST(ChooseMethod, GivesALongJobOnlyKernelsThatCanStop) {

@@ -8,9 +8,7 @@ namespace segreduce::cuda {
 // The smallest state has the highest bounds.
 using Smallest = Sum<float>;
 template cudaError_t LaunchNarrow(const Smallest&, const Walk&, const Queue&);
-template cudaError_t LaunchWide(const Smallest&, const Walk&, const Queue&);
-template cudaError_t LaunchBags(const Smallest&, const Walk&, const Queue&);
+template cudaError_t LaunchRows(const Smallest&, const Walk&, const Queue&);
 template cudaError_t LaunchShort(const Smallest&, const Walk&, int, const Queue&);
-template cudaError_t LaunchUneven(const Smallest&, const Walk&, int, const Queue&);
 
 }  // namespace segreduce::cuda

@@ -21,12 +21,11 @@ TEST_F(OnGpu, EachKernelHeedsAStopAndIsOtherwiseUnchangedByWatching) {
   };
   const auto indices = Make(std::vector<uint8_t>(1 << 28, 0));
   const std::vector<std::pair<Kernel, DeviceJob>> jobs = {
-      {Kernel::kNarrow,
-       {Rows(values, 8), DeviceSegments::FixedLength(1 << 20), {{Op::kSum}}, indices}},
-      {Kernel::kWide, {Rows(values, 64), ranges(64, 1 << 20, 1), {{Op::kSum}}}},
-      {Kernel::kShort, {values, ranges(1 << 24, 16, 16), {{Op::kSum}}}},
-      {Kernel::kUneven, {values, ranges(1 << 12, 1 << 16, kElements), {{Op::kSum}}}},
-      {Kernel::kBags,
+      {Kernel::kNarrow, {indices, DeviceSegments::FixedLength(1 << 20), {{Op::kSum}}}},
+      {Kernel::kShort, {indices, DeviceSegments::FixedLength(16), {{Op::kVar}}}},
+      {Kernel::kRows, {Rows(values, 64), ranges(64, 1 << 20, 1), {{Op::kSum}}}},
+      {Kernel::kRows, {values, ranges(1 << 12, 1 << 16, kElements), {{Op::kSum}}}},
+      {Kernel::kRows,
        {Rows(values, 64), DeviceSegments::FixedLength(16), {{Op::kSum}}, indices.first(1 << 24)}}};
   const cuda::Queue queue = cuda::MakeQueue(GpuIndex(0), stream_.get()).value();
   const cuda::PinnedOwner pinned = cuda::NewPinned(sizeof(cuda::Signals)).value();
@@ -39,14 +38,15 @@ TEST_F(OnGpu, EachKernelHeedsAStopAndIsOtherwiseUnchangedByWatching) {
     ASSERT_EQ(cuda::ChooseMethod(checked, pass, queue).kernel, kernel);
     const auto scratch = Make(std::vector<char>(cuda::PlainScratchBytes(job, checked.shape())));
     const auto run = [&](cuda::Signals* watched) {
-      const auto results = Make(std::vector<float>(checked.shape().results[0].elements(), -1));
+      const auto results =
+          Make(std::vector<int>(checked.shape().results[0].bytes() / sizeof(int), -1));
       const std::array<void*, 1> addresses = {results.data()};
       // Past the stages, which would take these ranges from their kernels.
       EXPECT_EQ(cuda::ReducePlain(checked, addresses, scratch.data(), queue, watched),
                 absl::OkStatus());
       return Read(results);
     };
-    const std::vector<float> whole = run(nullptr);
+    const std::vector<int> whole = run(nullptr);
     *signals = {};
     EXPECT_TRUE(run(signals) == whole);
     EXPECT_EQ(signals->advanced, 1U);

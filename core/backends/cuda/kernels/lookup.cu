@@ -5,16 +5,17 @@
 #include <algorithm>
 #include <type_traits>
 
-#include "core/backends/cuda/kernels/columns.cuh"
 #include "core/backends/cuda/kernels/launch.h"
 #include "core/backends/cuda/kernels/lookup_run.cuh"
 #include "core/backends/cuda/kernels/rounding.cuh"
 #include "core/backends/cuda/kernels/stop.cuh"
+#include "core/backends/cuda/kernels/vector.cuh"
 
 namespace segreduce::cuda {
 namespace {
 
 static_assert(kStripColumns <= kLookupThreads, "a piece is finished by a thread for each column");
+static_assert(kMostTurns * (32 / kLeastGroupLanes) <= 32, "a lane ranks each of a warp's bags");
 static_assert(kMaxFeatures <= kLookupThreads * kLookupThreads);
 
 // Turns a bag's totals into its results.
@@ -54,9 +55,27 @@ __device__ int64_t CellOf(const LookupArgs& args, const LookupFeature& feature, 
 }
 
 constexpr int kStoreColumns = kLaneColumns / 2;
+constexpr int kWarps = kLookupThreads / 32;
+constexpr int kSpans = 32 + 32 / kLeastGroupLanes;  // A warp's last turn looks ahead too.
+
+// A block has short bags or a piece. What it leaves of the memory is the cache, which limits the
+// loads in flight.
+__shared__ union {
+  struct {
+    Vector<float, kStoreColumns> parts[2 * kLookupThreads];
+    IdSpan spans[kWarps][kSpans];
+    int64_t firsts[kWarps];
+  } bags;
+  struct {
+    double totals[kLaneColumns][kLookupThreads + 2];  // Spread over the banks.
+    double masses[kLookupThreads];
+    IdSpan spans[kLookupThreads / kLeastGroupLanes][2];
+  } piece;
+} shared;
 
 template <typename T>
-__device__ void StoreColumns(T* to, const float (&values)[kStoreColumns], int64_t count) {
+__device__ __forceinline__ void StoreColumns(T* to, const float (&values)[kStoreColumns],
+                                             int64_t count) {
   Vector<T, kStoreColumns> vector;
 #pragma unroll
   for (int c = 0; c < kStoreColumns; ++c) vector.elements[c] = RoundTo<T>(values[c]);
@@ -75,41 +94,71 @@ __device__ void StoreColumns(T* to, const float (&values)[kStoreColumns], int64_
 // gaps: the result may be host memory, to which every fragment is a transfer of its own.
 __device__ void StoreRun(const LookupArgs& args, const LookupFeature& feature,
                          const GroupPlace& place, const Run& run, int64_t bag, bool wanted) {
-  const Ending ending(args, feature, run.mass);
-#pragma unroll 1
-  for (int part = place.lane(); part < 2 * place.lanes; part += place.lanes) {
-    const int64_t column = int64_t{place.strip} * kStripColumns + part * kStoreColumns;
-    const int64_t count = wanted ? feature.width - column : 0;
-    float values[kStoreColumns];
+  auto& parts = shared.bags.parts;
+  Vector<float, kLaneColumns> own;
+  if (feature.op != Op::kMean) {
 #pragma unroll
-    for (int c = 0; c < kStoreColumns; ++c) {
-      const float low = __shfl_sync(kWholeWarp, run.values[c], part / 2, place.lanes);
-      const float high =
-          __shfl_sync(kWholeWarp, run.values[kStoreColumns + c], part / 2, place.lanes);
-      values[c] = c < count ? ending(part % 2 == 0 ? low : high) : 0;
+    for (int c = 0; c < kLaneColumns; ++c) {
+      own.elements[c] = run.mass == 0 ? args.target.empty : run.values[c];
     }
-    if (count <= 0) continue;
-    VisitRounded(args.target.type, args.target.result, [&](auto* result) {
-      StoreColumns(result + CellOf(args, feature, bag, column), values, count);
-    });
+  } else {
+    const Ending ending(args, feature, run.mass);
+#pragma unroll
+    for (int c = 0; c < kLaneColumns; ++c) {
+      own.elements[c] = wanted && c < place.columns ? ending(run.values[c]) : 0;
+    }
   }
+  __syncwarp();
+  *reinterpret_cast<decltype(own)*>(parts + 2 * threadIdx.x) = own;
+  __syncwarp();
+  if (!wanted) return;
+  const int64_t column = int64_t{place.strip} * kStripColumns + place.lane() * kStoreColumns;
+  VisitRounded(args.target.type, args.target.result, [&](auto* result) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int apart = half * place.lanes;
+      const auto part = parts[2 * threadIdx.x - place.lane() + apart];
+      StoreColumns(result + CellOf(args, feature, bag, column) + apart * kStoreColumns,
+                   part.elements, feature.width - column - apart * kStoreColumns);
+    }
+  });
 }
 
-// Each warp takes neighbouring bags, a few at a time, and leaves the long ones out.
+// A warp takes up to 32 neighbouring bags, and leaves the long ones out. Its groups wait for each
+// other, so they take the bags in order of length.
 __device__ void PoolShortBags(const LookupArgs& args, const LookupFeature& feature, int task,
                               int strip) {
+  auto& firsts = shared.bags.firsts;
   const GroupPlace place(feature, strip);
+  const int lane = threadIdx.x % 32;
+  const int groups = 32 >> (__ffs(place.lanes) - 1);
+  const int count = args.turns * groups;
+  const int64_t first = (int64_t{task} * kWarps + threadIdx.x / 32) * count;
+  IdSpan own{0, -1, lane};
+  if (lane < count && first + lane < args.batch) {
+    own.begin = feature.offsets[first + lane];
+    const int64_t length = feature.offsets[first + lane + 1] - own.begin;
+    if (length <= kRunIds) own.count = static_cast<int>(length);
+  }
+  const int order = own.count * 32 - lane;
+  int rank = lane < count ? 0 : lane;
 #pragma unroll 1
-  for (int turn = 0; turn < args.turns; ++turn) {
-    const int64_t warp = int64_t{task} * (kLookupThreads / 32) + threadIdx.x / 32;
-    const int64_t lane = (warp * args.turns + turn) * 32 + threadIdx.x % 32;
-    const int64_t bag = lane >> (__ffs(place.lanes) - 1);  // Divides by a power of two.
-    const bool exists = bag < args.batch;
-    const int64_t begin = exists ? feature.offsets[bag] : 0;
-    const int64_t length = exists ? feature.offsets[bag + 1] - begin : 0;
-    const bool is_short = exists && length <= kRunIds;
-    const Run run = PoolRun(args, feature, place, begin, is_short ? static_cast<int>(length) : 0);
-    StoreRun(args, feature, place, run, bag, is_short);
+  for (int other = 0; other < count; ++other) {
+    rank += (__shfl_sync(kWholeWarp, order, other) > order) & (lane < count);
+  }
+  IdSpan* const bags = shared.bags.spans[threadIdx.x / 32];
+  bags[rank] = own;
+  if (lane < kSpans - 32) bags[32 + lane] = {0, -1};
+  if (lane == 0) firsts[threadIdx.x / 32] = first;
+  __syncwarp();
+
+  const int group = lane >> (__ffs(place.lanes) - 1);
+  LoadedId ahead = bags[group].Load(args, feature, place.lane());
+#pragma unroll 1
+  for (const IdSpan* turn = bags; turn->count >= 0; turn += groups) {
+    const IdSpan& bag = turn[group];
+    const Run run = PoolRun(args, feature, place, bag, turn->count, turn[groups + group], ahead);
+    StoreRun(args, feature, place, run, firsts[threadIdx.x / 32] + bag.number, bag.count >= 0);
   }
 }
 
@@ -131,21 +180,39 @@ struct Partial {
 // The block's groups take equal shares of a piece. Thread t gets column t of the strip.
 __device__ Partial PoolPiece(const LookupArgs& args, const LookupFeature& feature,
                              const LookupPiece& piece, int strip) {
-  __shared__ double totals[kLaneColumns][kLookupThreads];
-  __shared__ double masses[kLookupThreads];
+  auto& [totals, masses, spans] = shared.piece;
   const GroupPlace place(feature, strip);
   const int groups = kLookupThreads / place.lanes;
-  const int64_t share = (piece.end - piece.begin + groups - 1) / groups;
-  const int64_t begin = min(piece.begin + threadIdx.x / place.lanes * share, piece.end);
+  // In whole batches of rows. The divisions are by powers of two.
+  const int64_t share =
+      (((piece.end - piece.begin - 1) >> (__ffs(groups) - 1)) | (kLeastGroupLanes - 1)) + 1;
+  const int group = threadIdx.x >> (__ffs(place.lanes) - 1);
+  const int64_t begin = min(piece.begin + group * share, piece.end);
   const int64_t length = min(share, piece.end - begin);
   Partial partial = Partial::None(feature.op);
 #pragma unroll
   for (int c = 0; c < kLaneColumns; ++c) totals[c][threadIdx.x] = partial.total;
   masses[threadIdx.x] = 0;
+  // A piece has far fewer than 2^31 ids for each group.
+  const auto ids_of = [](int64_t first, int rest) {
+    return IdSpan{first, min(rest, kRunIds), rest};
+  };
+  IdSpan(&own)[2] = spans[group];
+  if (place.lane() == 0) own[1] = ids_of(begin, static_cast<int>(length));
+  __syncwarp();
+  LoadedId ahead = own[1].Load(args, feature, place.lane());
 #pragma unroll 1
-  for (int64_t done = 0; done < share && !WarpStopped(args); done += kRunIds) {
-    const auto count = static_cast<int>(max(min(length - done, int64_t{kRunIds}), int64_t{0}));
-    const Run run = PoolRun(args, feature, place, begin + done, count);
+  while (!WarpStopped(args)) {
+    __syncwarp();
+    if (place.lane() == 0) {
+      own[0] = own[1];
+      own[1] = ids_of(own[0].begin + kRunIds, own[0].number - kRunIds);
+    }
+    __syncwarp();
+    // A warp's first group has the most.
+    const int most = __shfl_sync(kWholeWarp, own[0].count, 0);
+    if (most <= 0) break;
+    const Run run = PoolRun(args, feature, place, own[0], most, own[1], ahead);
 #pragma unroll
     for (int c = 0; c < kLaneColumns; ++c) {
       totals[c][threadIdx.x] = Partial::Join(feature.op, totals[c][threadIdx.x], run.values[c]);
@@ -153,7 +220,8 @@ __device__ Partial PoolPiece(const LookupArgs& args, const LookupFeature& featur
     masses[threadIdx.x] += run.mass;
   }
   __syncthreads();
-#pragma unroll 1
+  if (threadIdx.x >= place.lanes * kLaneColumns) return partial;
+#pragma unroll 4
   for (int thread = threadIdx.x / kLaneColumns; thread < kLookupThreads; thread += place.lanes) {
     partial.Add(feature.op, totals[threadIdx.x % kLaneColumns][thread], masses[thread]);
   }
@@ -225,8 +293,8 @@ __global__ void __launch_bounds__(kLookupThreads, kLookupBlocksResident)
   if (threadIdx.x < sizeof(words) / 4) words[threadIdx.x] = __ldg(from + threadIdx.x);
   __syncthreads();
   const auto& feature = *reinterpret_cast<const LookupFeature*>(words);
-  const int task = block / feature.strips;
-  const int strip = block % feature.strips;
+  const int task = feature.strips == 1 ? block : block / feature.strips;
+  const int strip = block - task * feature.strips;
   if (task < feature.pieces) {
     PoolLongBag(args, feature, args.pieces[feature.first_piece + task], strip);
   } else {

@@ -20,6 +20,8 @@ inline constexpr int kStripColumns = 32 * kLaneColumns;
 // The most ids that a group adds up in f32. A bag with more is pooled by whole blocks, in pieces.
 inline constexpr int kRunIds = 64;
 
+inline constexpr int kMostTurns = 8;
+
 enum class RowFormat : uint8_t { kF32, kF16, kBF16, kInt8, kInt4 };
 
 // A feature's blocks take its pieces first, one each, and then its short bags. Each of those tasks

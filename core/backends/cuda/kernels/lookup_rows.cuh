@@ -3,8 +3,9 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "core/backends/cuda/kernels/columns.cuh"
 #include "core/backends/cuda/kernels/lookup_args.h"
+#include "core/backends/cuda/kernels/vector.cuh"
+#include "core/ops/accumulator.h"
 
 // A lane's kLaneColumns columns of one row, in registers. Nothing is unpacked before At, so that
 // the loads of kInFlight rows overlap. At gives anything for a column past the width.
@@ -13,24 +14,14 @@ namespace segreduce::cuda {
 // What a lane reads of every row.
 struct LaneSpan {
   int64_t first;  // A multiple of kLaneColumns.
-  int count;      // Not positive if the lane is past the width.
+  int count;      // At least 1. A lane that is past the width reads the first columns in vain.
   int64_t row_bytes;
 };
 
-// A row that may be absent. Its loads then go to other memory, since a load that is conditional
-// gets awaited before the next is issued.
-struct RowAddress {
-  template <typename T>
-  __device__ const T* At(int64_t byte) const {
-    return reinterpret_cast<const T*>(present ? row + byte : spare);
-  }
-
-  bool present;
-  const std::byte* row;
-  const std::byte* spare;  // kSpareRowBytes that nobody writes, at a multiple of 16.
-};
-
-inline constexpr int kSpareRowBytes = kLaneColumns * sizeof(float);
+template <typename T>
+__device__ const T* PartOf(const std::byte* row, int64_t byte) {
+  return reinterpret_cast<const T*>(row + byte);
+}
 
 template <typename T>
 __device__ float Widened(uint32_t bits) {
@@ -47,8 +38,8 @@ class AlignedRow {
  public:
   static constexpr int kInFlight = 16 / sizeof(T);
 
-  __device__ void Load(const RowAddress& row, const LaneSpan& span) {
-    const auto* from = row.At<uint4>(span.first * sizeof(T));
+  __device__ void Load(const std::byte* row, const LaneSpan& span) {
+    const auto* from = PartOf<uint4>(row, span.first * sizeof(T));
 #pragma unroll
     for (int i = 0; i < kLaneColumns / kPerVector; ++i) {
       vectors_[i] = __ldg(from + (i * kPerVector < span.count ? i : 0));
@@ -73,8 +64,8 @@ class UnalignedRow {
  public:
   static constexpr int kInFlight = 4;
 
-  __device__ void Load(const RowAddress& row, const LaneSpan& span) {
-    const auto* from = row.At<Unsigned<sizeof(T)>>(span.first * sizeof(T));
+  __device__ void Load(const std::byte* row, const LaneSpan& span) {
+    const auto* from = PartOf<Unsigned<sizeof(T)>>(row, span.first * sizeof(T));
 #pragma unroll
     for (int c = 0; c < kLaneColumns; ++c) bits_[c] = c < span.count ? __ldg(from + c) : 0;
   }
@@ -91,23 +82,25 @@ class QuantizedRow {
  public:
   static constexpr int kInFlight = 8;
 
-  __device__ void Load(const RowAddress& row, const LaneSpan& span) {
+  __device__ void Load(const std::byte* row, const LaneSpan& span) {
     if constexpr (kBits == 8) {
-      codes_ = __ldg(row.At<uint2>(span.first));
+      codes_ = __ldg(PartOf<uint2>(row, span.first));
     } else {
-      codes_ = {__ldg(row.At<uint32_t>(span.first >> 1)), 0};
+      codes_ = {__ldg(PartOf<uint32_t>(row, span.first >> 1)), 0};
     }
-    affine_ = __ldg(row.At<float2>(span.row_bytes - sizeof(ScaleAndBias)));
+    affine_ = __ldg(PartOf<float2>(row, span.row_bytes - sizeof(ScaleAndBias)));
   }
 
-  // A conversion from an integer is slow. So the code goes into the fraction of a power of two,
-  // chosen so that its lowest bit is worth 1, and that power is taken off again.
+  // A conversion from an integer is slow. So the code becomes the low byte of 2^23, whose lowest
+  // bit is worth 1, and that power is taken off again.
   __device__ float At(int c) const {
-    const int bit = c * kBits;
-    const uint32_t half = (bit < 32 ? codes_.x : codes_.y) >> (bit & 16);
-    const uint32_t power = static_cast<uint32_t>(127 + 23 - bit % 16) << 23;
-    const uint32_t mask = ((1U << kBits) - 1) << bit % 16;
-    const float code = BitCast<float>((half & mask) | power) - BitCast<float>(power);
+    constexpr float kPower = 0x1p23F;
+    const uint32_t bytes = kBits == 4 ? codes_.x >> c % 2 * 4 & 0x0f0f0f0f
+                           : c < 4    ? codes_.x
+                                      : codes_.y;
+    const int byte = kBits == 4 ? c / 2 : c % 4;
+    const float code =
+        BitCast<float>(__byte_perm(bytes, BitCast<uint32_t>(kPower), 0x7440 | byte)) - kPower;
     return fmaf(code, affine_.x, affine_.y);
   }
 

@@ -111,77 +111,112 @@ class LoadedId {
   float weight_ = 1;
 };
 
-// Adds the rows that the group's first `count` lanes hold, a few at a time, issuing all their loads
-// before the first use.
-template <typename Row>
-__device__ __forceinline__ void AddRows(const LookupArgs& args, const LookupFeature& feature,
-                                        const GroupPlace& place, const std::byte* own_row,
-                                        float own_weight, int count,
-                                        float (&values)[kLaneColumns]) {
-  static_assert(kLeastGroupLanes % Row::kInFlight == 0);
-  static_assert(sizeof(LookupFeature) >= kSpareRowBytes);
-  const auto* const spare = reinterpret_cast<const std::byte*>(args.features);
-  const LaneSpan span{place.column(), place.columns, feature.row_bytes};
-  const bool is_max = feature.op == Op::kMax;
-#pragma unroll 1
-  for (int first = 0; first < count; first += Row::kInFlight) {
-    Row rows[Row::kInFlight];
-    bool present[Row::kInFlight];
+// What a lane has made of its id, for its group.
+struct alignas(16) Found {
+  // Some other row if it has none, since a load that is conditional gets awaited before the next is
+  // issued.
+  const std::byte* row;
+  float weight;
+};
+
+// Issues every load before the first use.
+template <typename Row, int kCount>
+__device__ __forceinline__ void AddBatch(const Found* found, const LaneSpan& span, unsigned present,
+                                         bool is_max, float (&values)[kLaneColumns]) {
+  Row rows[kCount];
 #pragma unroll
-    for (int i = 0; i < Row::kInFlight; ++i) {
-      const uintptr_t row =
-          __shfl_sync(kWholeWarp, reinterpret_cast<uintptr_t>(own_row), first + i, place.lanes);
-      present[i] = row != 0 && span.count > 0;
-      rows[i].Load({present[i], reinterpret_cast<const std::byte*>(row), spare}, span);
+  for (int i = 0; i < kCount; ++i) rows[i].Load(found[i].row, span);
+  if (is_max) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      if ((present >> i & 1) == 0) continue;
+#pragma unroll
+      for (int c = 0; c < kLaneColumns; ++c) values[c] = Larger(values[c], rows[i].At(c));
     }
+    return;
+  }
 #pragma unroll
-    for (int i = 0; i < Row::kInFlight; ++i) {
-      const float weight = __shfl_sync(kWholeWarp, own_weight, first + i, place.lanes);
-      if (!present[i]) continue;
-      if (is_max) {
+  for (int i = 0; i < kCount; ++i) {
+    const float weight = found[i].weight;
+    if ((present >> i & 1) == 0) continue;
 #pragma unroll
-        for (int c = 0; c < kLaneColumns; ++c) values[c] = Larger(values[c], rows[i].At(c));
-      } else {
-#pragma unroll
-        for (int c = 0; c < kLaneColumns; ++c) values[c] = fmaf(weight, rows[i].At(c), values[c]);
-      }
-    }
+    for (int c = 0; c < kLaneColumns; ++c) values[c] = fmaf(weight, rows[i].At(c), values[c]);
   }
 }
 
-// Pools `count` ids, at most kRunIds, in order. A whole warp must call it, each group with its own
-// ids, and all go round as often as the one with the most. In each round every lane checks one id
-// and loads its next, and then the group reads those rows together.
-__device__ __forceinline__ Run PoolRun(const LookupArgs& args, const LookupFeature& feature,
-                                       const GroupPlace& place, int64_t begin, int count) {
-  const auto load = [&](int i) {
-    return i < count ? LoadedId(args, feature, begin + i) : LoadedId();
-  };
-  LoadedId next = load(place.lane());
-  int most = count;
-  for (int apart = kLeastGroupLanes; apart < 32; apart *= 2) {
-    most = max(most, __shfl_xor_sync(kWholeWarp, most, apart));
+// Adds the rows that the group's first `count` lanes have found.
+template <typename Row>
+__device__ __forceinline__ void AddRows(const LookupFeature& feature, const GroupPlace& place,
+                                        const Found* found, unsigned present, int count,
+                                        float (&values)[kLaneColumns]) {
+  constexpr int kFew = 2;
+  static_assert(kLeastGroupLanes % Row::kInFlight == 0);
+  const LaneSpan span{place.columns > 0 ? place.column() : 0, max(place.columns, 1),
+                      feature.row_bytes};
+  const bool is_max = feature.op == Op::kMax;
+#pragma unroll 1
+  for (; count > kFew;
+       count -= Row::kInFlight, found += Row::kInFlight, present >>= Row::kInFlight) {
+    AddBatch<Row, Row::kInFlight>(found, span, present, is_max, values);
   }
-  const bool weighs = feature.op == Op::kMean && feature.weights != nullptr;
+  if (count > 0) AddBatch<Row, kFew>(found, span, present, is_max, values);
+}
 
+// What a group pools in one run: at most kRunIds ids of one bag. It is in shared memory, which
+// leaves the registers to rows.
+struct alignas(16) IdSpan {
+  __device__ LoadedId Load(const LookupArgs& args, const LookupFeature& feature, int i) const {
+    return i < count ? LoadedId(args, feature, begin + i) : LoadedId();
+  }
+
+  int64_t begin;
+  int count;   // Negative if there is no bag.
+  int number;  // Of a short bag, among its warp's. For a long one, the group's ids from here on.
+};
+
+// Pools some ids, in order. A whole warp must call it, each group with its own ids, and all go
+// round as often as the one with the `most`. In each round every lane checks one id and loads its
+// next, and then the group reads those rows together. `ahead` brings the lane's first of `ids`, and
+// leaves with its first of `later`.
+__device__ __forceinline__ Run PoolRun(const LookupArgs& args, const LookupFeature& feature,
+                                       const GroupPlace& place, const IdSpan& ids, int most,
+                                       const IdSpan& later, LoadedId& ahead) {
+  __shared__ Found found[kLookupThreads];
+  __shared__ double masses[kLookupThreads];
+  const bool weighs = feature.op == Op::kMean && feature.weights != nullptr;
+  const int first_lane = threadIdx.x % 32 - place.lane();
   Run run;
 #pragma unroll
   for (float& value : run.values) value = feature.op == Op::kMax ? -INFINITY : 0;
-  run.mass = 0;
+  if (weighs) masses[threadIdx.x] = 0;
+  int count = 0;
+  int done = 0;
 #pragma unroll 1
-  for (int done = 0; done < most; done += place.lanes) {
+  do {
     const int own = done + place.lane();
-    const std::byte* row = own < count ? next.Row(args, feature, begin + own) : nullptr;
-    const float weight = next.weight();
-    next = load(own + place.lanes);
+    const std::byte* row = own < ids.count ? ahead.Row(args, feature, ids.begin + own) : nullptr;
+    const float weight = ahead.weight();
+    __syncwarp();
+    found[threadIdx.x] = {row != nullptr ? row : feature.table, weight};
+    const bool goes_on = done + place.lanes < most;
+    ahead = (goes_on ? ids : later).Load(args, feature, goes_on ? own + place.lanes : place.lane());
+    const unsigned present = __ballot_sync(kWholeWarp, row != nullptr);
     // Weights of both signs may cancel beyond what a double holds.
-    if (row != nullptr) run.mass += !weighs ? 1 : args.target.doubts && weight < 0 ? NAN : weight;
-
+    if (weighs && row != nullptr)
+      masses[threadIdx.x] += args.target.doubts && weight < 0 ? NAN : weight;
+    count += __popc(present >> first_lane << (32 - place.lanes));
+    __syncwarp();
+    // A table may have no row at all.
+    const int rows = present == 0 ? 0 : min(most - done, place.lanes);
     VisitRow(feature, [&]<typename Row>(const Row&) {
-      AddRows<Row>(args, feature, place, row, weight, min(most - done, place.lanes), run.values);
+      AddRows<Row>(feature, place, found + threadIdx.x - place.lane(), present >> first_lane, rows,
+                   run.values);
     });
-  }
-  for (int apart = 1; apart < place.lanes; apart *= 2) {
+    done += place.lanes;
+  } while (done < most);
+  run.mass = weighs ? masses[threadIdx.x] : count;
+#pragma unroll 1
+  for (int apart = 1; weighs && apart < place.lanes; apart *= 2) {
     run.mass += __shfl_xor_sync(kWholeWarp, run.mass, apart);
   }
   return run;

@@ -7,7 +7,7 @@
 
 namespace segreduce::cuda {
 
-// One warp's way through one column of one chunk, a tile at a time. A tile in which no segment ends
+// One warp's way through one chunk, a tile at a time. A tile in which no segment ends
 // is a plain reduction. Any other takes three phases, none of which depends on the lengths:
 //
 //   Collect  reads the ends that fall in the tile, and marks them
@@ -84,7 +84,7 @@ class ColumnWalker {
 
   __device__ void Emit(int64_t first, int count, int64_t base) {
     const int lane = threadIdx.x;
-    const int64_t index = (walk_.first_segment + first) * blockDim.y + threadIdx.y;
+    const int64_t index = walk_.first_segment + first;
     // Where there are several batches, the first is cut short so that the others fill whole lines.
     const int lead =
         count <= 32 ? count : 32 - (static_cast<unsigned>(walk_.first_segment + first) & 31);
@@ -95,9 +95,9 @@ class ColumnWalker {
           Acc::Join(lane == 0 ? carry_ : Nothing(), acc_.Widen(tile_.RunOf(begin, end), base));
       const int64_t start = lane == 0 ? begin_ : base + begin;
       if (at_seam_ && lane == 0) {
-        carries_.Head(blockIdx.x, threadIdx.y) = total;
+        carries_.Head(blockIdx.x, 0) = total;
       } else {
-        acc_.Finish(total, Cell{index + lane * blockDim.y, start, base + end - start});
+        acc_.Finish(total, Cell{index + lane, start, base + end - start});
       }
     }
     at_seam_ = false;
@@ -105,8 +105,7 @@ class ColumnWalker {
     for (int i = lead + lane; i < count; i += 32) {
       const int begin = tile_.boundaries[i];
       const int end = tile_.boundaries[i + 1];
-      FinishRun(acc_, tile_.RunOf(begin, end), base,
-                Cell{index + i * blockDim.y, base + begin, end - begin});
+      FinishRun(acc_, tile_.RunOf(begin, end), base, Cell{index + i, base + begin, end - begin});
     }
   }
 
@@ -120,7 +119,7 @@ class ColumnWalker {
   Total carry_;    // Its items so far.
 };
 
-// For rows of a few columns. A block is one chunk, with a warp for each column. The next tile is
+// For one column whose items lie in order. A block is one warp with one chunk. The next tile is
 // always on its way to shared memory while this one is reduced from registers.
 template <typename Acc>
 __global__ void __launch_bounds__(NarrowThreadsResident(sizeof(Tile<Acc>),
@@ -129,9 +128,7 @@ __global__ void __launch_bounds__(NarrowThreadsResident(sizeof(Tile<Acc>),
     NarrowKernel(const __grid_constant__ Acc acc, const __grid_constant__ Walk walk,
                  const __grid_constant__ Carries<typename Acc::Total> carries) {
   constexpr int kItems = Tile<Acc>::kItems;
-  extern __shared__ __align__(128) std::byte shared[];
-  auto* tiles = reinterpret_cast<Tile<Acc>*>(shared);
-  Tile<Acc>& tile = tiles[threadIdx.y];
+  __shared__ Tile<Acc> tile;
   const int block = blockIdx.x;
 
   LetNextKernelStart();
@@ -144,25 +141,31 @@ __global__ void __launch_bounds__(NarrowThreadsResident(sizeof(Tile<Acc>),
   int low = from.position % (128 / sizeof(typename Acc::Item));
   int64_t base = from.position - low;
   int rest = static_cast<int>(to.position - base);
-  TileLoader<Acc> loader(walk, tiles);
-  loader.Start(base, low, min(rest, kItems));
+  const TileLoader items(walk.values, tile.items);
+  const auto start = [&](int64_t at, int high) {
+    items.Start(at, high);
+    if constexpr (Acc::kWeighted) TileLoader(walk.weights, tile.weights).Start(at, high);
+    __pipeline_commit();
+  };
+  start(base, min(rest, kItems));
   ColumnWalker<Acc> walker(acc, walk, carries, tile, path, from, to);
-  if (gridDim.x > 1 && threadIdx.x == 0 && threadIdx.y == 0) {
+  if (gridDim.x > 1 && threadIdx.x == 0) {
     carries.WriteSeam(walk, path, block, 1, from, to);
   }
   do {
-    loader.Wait();
-    __syncthreads();
-    if (walk.signals != nullptr && __syncthreads_or(Stopped(walk))) break;
-    const auto share = tile.Read();
-    __syncthreads();
-    if (rest > kItems) loader.Start(base + kItems, 0, min(rest - kItems, kItems));
+    __pipeline_wait_prior(0);
+    __syncwarp();
+    if (WarpStopped(walk)) break;
+    typename Tile<Acc>::Share share{items.Read()};
+    if constexpr (Acc::kWeighted) share.weights = TileLoader(walk.weights, tile.weights).Read();
+    __syncwarp();
+    if (rest > kItems) start(base + kItems, min(rest - kItems, kItems));
     walker.Consume(share, base, low, min(rest, kItems));
     low = 0;
     base += kItems;
     rest -= kItems;
   } while (rest > 0);
-  if (gridDim.x > 1 && threadIdx.x == 0) carries.Tail(block, threadIdx.y) = walker.tail();
+  if (gridDim.x > 1 && threadIdx.x == 0) carries.Tail(block, 0) = walker.tail();
 }
 
 }  // namespace segreduce::cuda

@@ -5,23 +5,23 @@
 #include "core/backends/cuda/kernels/merge_path.cuh"
 #include "core/backends/cuda/kernels/stop.cuh"
 #include "core/backends/cuda/kernels/tuning.h"
+#include "core/ops/accumulator.h"
 
 namespace segreduce::cuda {
 
-// One lane's part of one column of a segment: every `lanes`th item, and at most kMost of them.
-template <int kMost, typename Acc>
-__device__ typename Acc::Local ReduceLane(const Acc& acc, const Walk& walk, int column,
-                                          int64_t begin, int length, int lane, int lanes) {
+// One lane's part of a segment: every `lanes`th item.
+template <typename Acc>
+__device__ typename Acc::Local ReduceLane(const Acc& acc, const Walk& walk, int64_t begin,
+                                          int length, int lane, int lanes) {
   using Item = typename Acc::Item;
+  constexpr int kMost = ShortMostPerLane(sizeof(typename Acc::Local));
   // Adding in stretches, and then adding those, keeps each item's chain of additions short.
   // Merging the lanes makes it five longer.
   constexpr int kStretch = 32;
   constexpr bool kStretches = kMost + 5 > kMaxChain;
   static_assert(kStretch + kMost / kStretch + 5 <= kMaxChain && 32 * kMost <= kMaxRun);
 
-  const int step = lanes * static_cast<int>(walk.width);
-  const auto* items = static_cast<const Unsigned<sizeof(Item)>*>(walk.values) +
-                      (begin + lane) * walk.width + column;
+  const auto* items = static_cast<const Unsigned<sizeof(Item)>*>(walk.values) + begin + lane;
   const auto* weights = static_cast<const typename Acc::Real*>(walk.weights) + begin;
   auto earlier = Acc::Start();
   auto local = Acc::Start();
@@ -29,7 +29,7 @@ __device__ typename Acc::Local ReduceLane(const Acc& acc, const Walk& walk, int 
   for (int at = lane; at < length; at += kShortInFlight * lanes) {
     Unsigned<sizeof(Item)> batch[kShortInFlight] = {};
 #pragma unroll
-    for (int i = 0; i < kShortInFlight; ++i, items += step) {
+    for (int i = 0; i < kShortInFlight; ++i, items += lanes) {
       if (i * lanes < length - at) batch[i] = __ldg(items);
     }
     if (kStretches && (at & (kStretch * lanes - 1)) == lane) {
@@ -47,28 +47,9 @@ __device__ typename Acc::Local ReduceLane(const Acc& acc, const Walk& walk, int 
                         Acc::kWeighted ? __ldg(weights + place) : 1);
       }
     }
-    if (kMost <= kShortInFlight) break;
   }
   return kStretches ? Acc::Merge(earlier, local) : local;
 }
-
-// A thread's place among the few lanes that take one column of one segment at a time. The number of
-// threads is a multiple of those that one segment needs.
-struct LanePlace {
-  __device__ LanePlace(const Walk& walk, int lanes) {
-    const int width = static_cast<int>(walk.width);
-    const int thread = blockIdx.x * kShortThreads + threadIdx.x;
-    lane = thread % lanes;
-    column = thread / lanes % width;
-    first_segment = thread / (lanes * width);
-    stride = gridDim.x * kShortThreads / (lanes * width);
-  }
-
-  int lane;
-  int column;
-  int first_segment;
-  int stride;
-};
 
 // The first of the lanes gets the result.
 template <typename Acc>
@@ -80,25 +61,24 @@ __device__ typename Acc::Local MergeLanes(typename Acc::Local local, int lanes) 
   return local;
 }
 
-// For segments that are all short and of similar lengths, which need no balancing.
+// For one column in segments that are all short and of similar lengths, which need no balancing.
 template <typename Acc>
 __global__ void __launch_bounds__(kShortThreads, ShortBlocksResident(sizeof(typename Acc::Item),
                                                                      sizeof(typename Acc::Local)))
     ShortKernel(const __grid_constant__ Acc acc, const __grid_constant__ Walk walk, int lanes) {
-  constexpr int kMost = ShortMostPerLane(sizeof(typename Acc::Local));
-  const auto [lane, column, first_segment, stride] = LanePlace(walk, lanes);
+  const int thread = blockIdx.x * kShortThreads + threadIdx.x;
+  const int lane = thread % lanes;
+  const int stride = gridDim.x * kShortThreads / lanes;
   if (WarpStopped(walk, /*certain=*/true)) return;
-  int64_t segment = first_segment;
+  int64_t segment = thread / lanes;
   Extent next = ExtentOf(walk, segment);
   for (; __any_sync(kWholeWarp, segment < walk.segments) && !WarpStopped(walk); segment += stride) {
     const int64_t begin = next.begin;
     const int length = static_cast<int>(next.end - begin);
     next = ExtentOf(walk, segment + stride);
-    const auto local =
-        MergeLanes<Acc>(ReduceLane<kMost>(acc, walk, column, begin, length, lane, lanes), lanes);
+    const auto local = MergeLanes<Acc>(ReduceLane(acc, walk, begin, length, lane, lanes), lanes);
     if (lane == 0 && segment < walk.segments) {
-      FinishRun(acc, local, begin,
-                Cell{(walk.first_segment + segment) * walk.width + column, begin, length});
+      FinishRun(acc, local, begin, Cell{walk.first_segment + segment, begin, length});
     }
   }
 }

@@ -15,6 +15,13 @@ cudaError_t LaunchStep(int64_t count, const stages::Step& step, const Queue& que
 // As stages::Primitives::Sort, for at least one pair and one bit.
 cudaError_t LaunchSort(const stages::Pairs& pairs, void* scratch, int* which, const Queue& queue);
 
+// As stages::Primitives::Select.
+cudaError_t LaunchSelection(const stages::Selection& selection, void* scratch, const Queue& queue);
+
+// Each column's blocks read whole rows, so wider ones are better left to the stage's own steps.
+inline constexpr int kMostSoftmaxColumns = 16;
+cudaError_t LaunchSoftmax(const stages::Normalization& job, void* scratch, const Queue& queue);
+
 struct TreeWatch {
   Flags* flags;
   Signals* signals;  // Null unless the job is watched.

@@ -20,27 +20,13 @@ struct Stage {
   };
 
   // At i + more, which have no bits in common. A constant `more` then costs almost nothing.
-  __device__ uint4* Vector(unsigned i, unsigned more = 0) { return At<uint4>(i * 16, more * 16); }
-  __device__ T* Element(unsigned i, unsigned more = 0) {
-    return At<T>(i * sizeof(T), more * sizeof(T));
-  }
-  __device__ Run Read(int lane) {
-    struct {
-      uint4 vectors[kVectorsPerLane];
-    } run;
-#pragma unroll
-    for (int i = 0; i < kVectorsPerLane; ++i) run.vectors[i] = *Vector(lane * kVectorsPerLane, i);
-    return BitCast<Run>(run);
+  __device__ uint4* Vector(unsigned i, unsigned more = 0) {
+    const auto permute = [](unsigned at) { return at ^ (at >> 3 & 7); };
+    return vectors + (permute(i) ^ (permute(more) & 7)) + (permute(more) & ~7U);
   }
 
-  template <typename Part>
-  __device__ Part* At(unsigned byte, unsigned more) {
-    const auto permute = [](unsigned at) { return at ^ (at >> 3 & 0x70); };
-    const unsigned at = (permute(byte) ^ (permute(more) & 0x70)) + (permute(more) & ~0x70U);
-    return reinterpret_cast<Part*>(bytes + at);
-  }
-
-  alignas(128) std::byte bytes[32 * sizeof(Run)];
+  // A tile that starts within a line ends within one more.
+  alignas(128) uint4 vectors[32 * kVectorsPerLane + 8];
 };
 
 // One warp's shared memory, and the reductions over the tile that it holds in registers.
@@ -71,11 +57,6 @@ struct Tile {
   };
 
   __device__ void Init() { marks[threadIdx.x + 1] = {}; }
-
-  __device__ Share Read() {
-    if constexpr (Acc::kWeighted) return {items.Read(threadIdx.x), weights.Read(threadIdx.x)};
-    return {items.Read(threadIdx.x)};
-  }
 
   // For a tile inside one segment. Lane 0 gets the result.
   __device__ static Local ReduceAll(const Acc& acc, const Share& share) {

@@ -5,72 +5,80 @@
 
 namespace segreduce::cuda {
 
-// Starts the copy of a tile into shared memory, from wherever its items are. The tile looks the
-// same afterwards whichever way it came, so the alignment of an operand never changes a result.
-template <typename Acc>
+// Brings one array's part of each tile into a lane's registers. It copies the lines that
+// the part touches as they lie, and shifts them afterwards, so an operand's alignment changes
+// neither the speed nor the result.
+template <typename T, int kPerLane>
 class TileLoader {
  public:
-  using Item = typename Acc::Item;
-  using Real = typename Acc::Real;
+  using OwnStage = Stage<T, kPerLane>;
 
-  __device__ TileLoader(const Walk& walk, Tile<Acc>* tiles) : walk_(walk), tiles_(tiles) {}
+  __device__ TileLoader(const void* array, Stage<T, kPerLane>& stage)
+      : lead_(reinterpret_cast<uintptr_t>(array) % 128),
+        aligned_(static_cast<const std::byte*>(array) - lead_),
+        stage_(stage) {}
 
-  // Loads the positions [low, high) of the tile at `base`, for all of the block's columns.
-  __device__ void Start(int64_t base, int low, int high) const {
-    if (base + kItems <= walk_.vector_rows) {
-      CopyVectors(tiles_->items, static_cast<const Item*>(walk_.values) + base, high);
-      if constexpr (Acc::kWeighted) {
-        CopyVectors(tiles_->weights, static_cast<const Real*>(walk_.weights) + base, high);
-      }
-    } else {
-      CopyRows(base, low, high);
+  // For the positions below `high` of the tile at `base`, which is a multiple of a line's.
+  __device__ void Start(int64_t base, int high) const {
+    const auto* const from = reinterpret_cast<const uint4*>(aligned_ + base * sizeof(T));
+    const int bytes = high == 0 ? 0 : lead_ + high * sizeof(T);
+    int i = threadIdx.x;
+    const bool before = 16U * i + 16 <= lead_;
+    if (high == 32 * kPerLane) {
+      if (!before) StartCopy(stage_.Vector(i), from + i);
+#pragma unroll
+      for (int more = 32; more < kVectors; more += 32)
+        StartCopy(stage_.Vector(i, more), from + i + more);
+      i += kVectors;
+    } else if (before) {
+      i += 32;
     }
-    __pipeline_commit();
+#pragma unroll 1
+    for (; 16 * i < bytes; i += 32)
+      StartCopyOfBytes(stage_.Vector(i), from + i, min(bytes - 16 * i, 16));
   }
 
-  __device__ static void Wait() { __pipeline_wait_prior(0); }
+  // Once the copy has ended.
+  __device__ typename OwnStage::Run Read() const {
+    uint32_t words[kWords + 4];
+    const auto load = [&](int i, const uint4& vector) {
+      words[4 * i] = vector.x, words[4 * i + 1] = vector.y;
+      words[4 * i + 2] = vector.z, words[4 * i + 3] = vector.w;
+    };
+    const int first = threadIdx.x * (kWords / 4);
+    if (lead_ == 0) {
+#pragma unroll
+      for (int i = 0; i < kWords / 4; ++i) load(i, *stage_.Vector(first, i));
+    } else {
+#pragma unroll
+      for (int i = 0; i <= kWords / 4; ++i) load(i, *stage_.Vector(first + lead_ / 16 + i));
+      const int whole_words = lead_ / 4 % 4;
+      if (sizeof(T) < 4 && whole_words == 0) Shift<0>(words);
+      if (sizeof(T) < 8 && whole_words == 1) Shift<1>(words);
+      if (whole_words == 2) Shift<2>(words);
+      if (sizeof(T) < 8 && whole_words == 3) Shift<3>(words);
+    }
+    typename OwnStage::Run run;
+    memcpy(&run, words, sizeof(run));
+    return run;
+  }
 
  private:
-  static constexpr int kItems = Tile<Acc>::kItems;
+  static constexpr int kVectors = 32 * OwnStage::kVectorsPerLane;
+  static constexpr int kWords = 4 * OwnStage::kVectorsPerLane;  // Of a lane.
 
-  template <typename AnyStage, typename T>
-  __device__ static void CopyVectors(AnyStage& stage, const T* from, int high) {
-    const uint4* vectors = reinterpret_cast<const uint4*>(from) + threadIdx.x;
-    const int room = high - threadIdx.x * AnyStage::kPerVector;
+  template <int kWholeWords>
+  __device__ void Shift(uint32_t (&words)[kWords + 4]) const {
 #pragma unroll
-    for (int i = 0; i < 32 * AnyStage::kVectorsPerLane; i += 32) {
-      if (i * AnyStage::kPerVector < room) StartCopy(stage.Vector(threadIdx.x, i), vectors + i);
+    for (int i = 0; i < kWords; ++i) {
+      words[i] = __funnelshift_r(words[i + kWholeWords], words[i + kWholeWords + 1],
+                                 sizeof(T) < 4 ? 8 * lead_ : 0);
     }
   }
 
-  __device__ void CopyItem(int column, int at, int64_t item) const {
-    const int64_t row = walk_.indices ? walk_.indices[item] : item;
-    StartCopy(tiles_[column].items.Element(at),
-              static_cast<const Item*>(walk_.values) + row * blockDim.y + column);
-    if constexpr (Acc::kWeighted) {
-      StartCopy(tiles_[column].weights.Element(at), static_cast<const Real*>(walk_.weights) + item);
-    }
-  }
-
-  // Neighbouring threads take neighbouring elements, whichever warp's column those are.
-  __device__ void CopyRows(int64_t first_item, int low, int high) const {
-    const unsigned thread = threadIdx.y * 32 + threadIdx.x;
-    const int first = __fdividef(thread + 0.5F, blockDim.y);
-    const int column = thread - first * blockDim.y;
-    if (!Acc::kWeighted && !walk_.indices && low == 0 && high == kItems) {
-      const Item* from = static_cast<const Item*>(walk_.values) + first_item * blockDim.y + thread;
-#pragma unroll
-      for (int i = 0; i < kItems; i += 32, from += 32 * blockDim.y) {
-        StartCopy(tiles_[column].items.Element(first, i), from);
-      }
-      return;
-    }
-#pragma unroll 4
-    for (int at = low + first; at < high; at += 32) CopyItem(column, at, first_item + at);
-  }
-
-  const Walk& walk_;
-  Tile<Acc>* tiles_;
+  const unsigned lead_;
+  const std::byte* const aligned_;
+  OwnStage& stage_;
 };
 
 }  // namespace segreduce::cuda

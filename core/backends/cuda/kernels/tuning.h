@@ -14,27 +14,27 @@ struct Tuning {
   // A job this small runs in one block, which saves the launch that joins blocks.
   int narrow_lone_steps = 4096;
 
-  int wide_waves = 2;  // Of resident blocks.
-  int wide_min_steps = 32;
-  int bag_waves = 64;
-
   // Lengths are similar if the longest is at most this many times the mean.
   int most_skew = 4;
 
   int short_steps_per_thread = 54;
   int short_items_per_lane = 32;  // At most, on average.
-  int short_items_per_lane_of_ranges = 8;
-
-  int uneven_least_mean_for_teams = 48;
-  int uneven_least_threshold = 256;
-  int uneven_thresholds_per_multiprocessor = 4096;
-  int piece_blocks_per_multiprocessor = 64;
 
   int block_sum_least_mean = 2048;
+
+  int row_tile_bytes = 23 << 10;
+  int row_tiny_rows = 8;
+  int row_few_groups = 4;  // With more, a segment must fill two runs to be shared among them.
+  int row_least_width_to_spread = 32;
+  // Of a row or range that gets the room to keep its place in a sector, or in a line.
+  int row_least_bytes_for_sectors = 256;
+  int row_least_bytes_for_lines = 4096;
+  // Waves of resident blocks. Those past the least must fit their carries in so many bytes.
+  int row_least_waves_if_skewed = 2;
+  int row_most_waves = 4;
+  int row_carry_bytes = 4 << 20;
 };
 
-// Rows up to this wide go to the narrow kernel, one warp to a column, if its tiles fit.
-inline constexpr int kNarrowMaxWidth = 8;
 inline constexpr int kBatchesInFlight = 7;  // Of 32 segments' ends.
 
 // Larger tiles spread their fixed cost thinner, but leave room in shared memory for fewer warps.
@@ -50,7 +50,6 @@ constexpr int NarrowThreadsResident(size_t tile_bytes, size_t state_bytes) {
 
 inline constexpr int kShortThreads = 256;
 inline constexpr int kShortInFlight = 8;
-inline constexpr int kShortMaxWidth = 4096;
 
 // The compiler rejects a launch bound that the GPU cannot meet.
 #if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || \
@@ -69,33 +68,19 @@ constexpr int ShortBlocksResident(size_t item_bytes, size_t state_bytes) {
 // Many items need a second state to stay accurate, and a large one has no registers for that.
 constexpr int ShortMostPerLane(size_t state_bytes) { return state_bytes <= 8 ? 512 : 59; }
 
-inline constexpr int kTeamLanes = 8;
-inline constexpr int kMostForTeams = 8;  // While more ranges are unfinished, each keeps its lane.
-inline constexpr int kThresholdsPerPiece = 4;
-inline constexpr int kMostPieces = 16384;  // Roughly, for one range, since one warp joins them.
-
-constexpr int UnevenBlocksResident(size_t item_bytes, size_t state_bytes) {
-  return std::min(state_bytes > 16                     ? 2
-                  : state_bytes > 8 || item_bytes == 8 ? 4
-                                                       : 5,
-                  kShortMostBlocks);
-}
-
 // CUB adds in f32 throughout, so each of a block's threads may take only a few dozen items.
 inline constexpr int kBlockSumLongest = 12288;
 
-inline constexpr int kWideThreads = 128;
+inline constexpr int kRowThreads = 128;
+inline constexpr int kRowMostEnds = 1024;  // In a tile.
 
-constexpr int RowsInFlight(size_t load_bytes) { return load_bytes == 16 ? 4 : 8; }
-constexpr int WideBlocksResident(size_t load_bytes, size_t state_bytes) {
-  return state_bytes > 4 ? 5 : load_bytes == 16 ? 8 : 6;
+// A lane with several columns shares the cost of each segment among them. Large items need no help.
+inline constexpr int kLaneSpread = 4;
+constexpr bool CanSpreadLanes(size_t item_bytes, size_t state_bytes) {
+  return item_bytes <= 4 && state_bytes <= 16;
 }
-
-// One load of up to 16 bytes for each row, or less where the totals would not fit in shared memory.
-constexpr int ColumnsPerThread(size_t item_bytes, size_t total_bytes) {
-  int columns = item_bytes == 1 ? 8 : 4;
-  while (columns > 1 && (columns * item_bytes > 16 || columns * total_bytes > 64)) columns /= 2;
-  return columns;
+constexpr int RowBlocksResident(size_t lane_state_bytes) {
+  return lane_state_bytes <= 16 ? 8 : lane_state_bytes <= 32 ? 7 : 6;
 }
 
 inline constexpr int kJoinThreads = 512;

@@ -42,16 +42,17 @@ struct Signals {
 // shape of segments, not even millions of empty ones, gives one block more work than another.
 struct Walk {
   const void* values;
-  int64_t vector_rows;  // All rows if they are one contiguous, aligned column; else 0.
+  int64_t value_bytes;
   int64_t width;
   Integers indices;
   const void* weights;
 
   Boundaries boundaries;
-  // Only for ranges that are scattered. For the wide kernel, `boundaries` lays them end to end.
+  // Only for ranges that are scattered. For the row kernel, `boundaries` lays them end to end.
   Integers begins;
   Integers ends;
   int64_t longest;
+  double mean_length;
   int64_t segments;
   int64_t first_segment;  // In the results.
   int64_t most_steps;     // The device knows the exact number.
