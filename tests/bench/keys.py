@@ -8,11 +8,11 @@ import argparse
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import polars as pl
 from numpy.typing import NDArray
 
 import segreduce
@@ -25,7 +25,8 @@ Peers = Callable[[Array, Array, int], dict[str, float]]
 
 SHAPES = {"16": 16, "4,096": 4096, "2^20": 1 << 20, "2^20, Zipf": 1 << 20}
 WINDOWS = (100, 10_000)
-_SECONDS = 0.5
+_SECONDS = 0.2
+_ITEMS = 1 << 24
 
 
 def _milliseconds(call: Call) -> float:
@@ -42,6 +43,8 @@ def _milliseconds(call: Call) -> float:
 
 
 def _on_the_cpu(values: Array, keys: Array, groups: int) -> dict[str, float]:
+    import polars as pl
+
     columns = np.ascontiguousarray(values.T)
     frame = pd.DataFrame(values)
     table = pl.DataFrame({"key": keys} | {str(i): column for i, column in enumerate(columns)})
@@ -101,6 +104,8 @@ def _time_keys(
 
 
 def _time_medians(client: segreduce.Client, items: int) -> Iterator[Sequence[object]]:
+    import polars as pl
+
     values = np.random.default_rng(3).standard_normal(items, np.float32)
     four = {str(q): segreduce.Op("quantile", q=q) for q in (0.5, 0.9, 0.99, 0.999)}
     for shape, groups in SHAPES.items():
@@ -143,12 +148,13 @@ def main() -> None:
     flags = parser.parse_args()
     keys, medians, windows = (flags.only in (None, p) for p in ("keys", "medians", "windows"))
     on_gpu = flags.backend == "cuda"
-    items, peers = (1 << 26, _on_the_gpu) if on_gpu else (1 << 24, _on_the_cpu)
+    items, peers = (1 << 26, _on_the_gpu) if on_gpu else (_ITEMS, _on_the_cpu)
     with (
         Daemon("--memory-limit=6GiB", backend=flags.backend, local=True) as daemon,
         segreduce.Client(daemon.local_address) as client,
     ):
-        versions = f"NumPy {np.__version__}, pandas {pd.__version__}, Polars {pl.__version__}"
+        peer_names = ("numpy", "pandas", "torch" if on_gpu else "polars")
+        versions = ", ".join(f"{name} {version(name)}" for name in peer_names)
         print(f"{client.devices()[0].name}; {versions}.\n")
         rows = []
         for count, width in ((items, 1), (items // 16, 64)) if keys else ():
@@ -159,7 +165,7 @@ def main() -> None:
                 rows.append((f"2^{count.bit_length() - 1} x {width}", shape, *cells))
         if rows:
             print_table("f32 sums by unsorted keys (ms)", ["Values", "Keys", *times], rows)
-        if medians:
+        if medians and not on_gpu:  # kernels/gpu.py times those.
             print_table(
                 f"Medians of {items:,} f32 values by unsorted keys, with the results fetched (ms)",
                 ["Keys", "`segment_ids`", "Four quantiles", "pandas", "Polars"],
@@ -167,14 +173,14 @@ def main() -> None:
             )
         if windows:
             print_table(
-                f"Rolling windows over {items:,} f64 values (ms)",
+                f"Rolling windows over {_ITEMS:,} f64 values (ms)",
                 [
                     "",
                     *(f"{who}, {w:,}" for who in ("Ours", "pandas") for w in WINDOWS),
                     "Long over short",
                     "Against pandas, long",
                 ],
-                _time_windows(client, items),
+                _time_windows(client, _ITEMS),
             )
 
 

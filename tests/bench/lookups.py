@@ -147,14 +147,14 @@ def main() -> None:
     names = [f"lookups-{time.time_ns()}-{number}" for number in range(flags.tables)]
     with ExitStack() as stack:
         client = stack.enter_context(segreduce.Client(flags.server))
+        local = stack.enter_context(segreduce.Client(flags.local or flags.server))
         for name in names:
-            stack.enter_context(client.upload(table, name))
+            stack.enter_context(local.upload(table, name))
         pools = {
             "`lookup` over gRPC, prepared": with_client(client, client.prepare(names)),
             "`lookup` over gRPC, by names": with_client(client, names),
         }
         if flags.local:
-            local = stack.enter_context(segreduce.Client(flags.local))
             prepared = local.prepare(names)
             pools["`lookup`, local"] = with_client(local, prepared)
         if find_spec("torch"):

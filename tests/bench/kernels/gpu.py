@@ -222,6 +222,38 @@ def gathers(harness: Harness) -> None:
     _wide(harness, title, "`embedding_bag`", (32, 128), gathers=True)
 
 
+def operations(harness: Harness) -> None:
+    from torch_geometric.utils import softmax
+
+    values = random_values("f32")
+    count, ordered = len(values), torch.empty_like(values)
+    figures = []
+
+    def row(shape: str) -> Sequence[object]:
+        offsets = random_offsets(shape, count)
+        segments, pointers = len(offsets) - 1, offsets.long()
+        ids = torch.repeat_interleave(pointers.diff(), output_size=count)
+        ops = "logsumexp", "softmax", "median", "first"
+        logs, soft, median, first = (harness.measure(Job(values, offsets, [op])) for op in ops)
+        pyg = min(
+            median_ms(partial(softmax, values, ptr=pointers)),
+            median_ms(partial(softmax, values, ids, num_nodes=segments)),
+        )
+        cub = median_ms(harness.peer("CubSort", values, count, offsets, segments, ordered))
+        figures.append((logs.share, soft.share, pyg / soft.ms, cub / median.ms))
+        shares = _percent(logs.share), _percent(soft.share)
+        return shape, *shares, _times(pyg / soft.ms), median.ms, _times(cub / median.ms), first.ms
+
+    def rows() -> Rows:
+        yield from map(row, SHAPES)
+        logs, soft, pyg, cub = zip(*figures, strict=True)
+        yield "**average**", _percent(*logs), _percent(*soft), _times(*pyg), "", _times(*cub), ""
+
+    header = ["Shape", "`logsumexp`", "`softmax`", "Against PyTorch Geometric", "`median`, ms"]
+    header += ["Against CUB's segmented sort", "`first`, ms"]
+    print_table("Other operations, f32", header, rows())
+
+
 def scaling(harness: Harness) -> None:
     values = random_values("f32", size_bytes=10 * GIB)
 
@@ -240,7 +272,7 @@ def scaling(harness: Harness) -> None:
 
 
 def main() -> None:
-    parts = sums, forms, types, second_look, rows, gathers, scaling
+    parts = sums, forms, types, second_look, rows, gathers, operations, scaling
     tables = {table.__name__: table for table in parts}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--bin", type=Path, default=Path("build/bin"))

@@ -68,13 +68,17 @@ Bench& Current() {
 
 extern "C" {
 
-// Checks a job, and keeps it for the calls below. `arrays` are the values, the segments' two arrays
-// and the indices. Returns the bytes of scratch that it needs.
-int64_t Prepare(const BenchArray* arrays, int64_t form, int64_t fixed_length, const char** ops) {
+// Checks a job, and keeps it for the calls below. `arrays` are the values, the segments' two
+// arrays, the indices and the weights. Returns the bytes of scratch that it needs.
+int64_t Prepare(const BenchArray* arrays, int64_t form, int64_t fixed_length, const char** ops,
+                bool skip_nan) {
   Job job{*ViewOf(arrays[0]),
           {static_cast<SegmentForm>(form), ViewOf(arrays[1]), ViewOf(arrays[2]), fixed_length}};
   if (const auto indices = ViewOf(arrays[3])) job.indices.emplace(*indices);
-  for (; *ops != nullptr; ++ops) job.operations.push_back({ParseOp(*ops).value()});
+  job.weights = ViewOf(arrays[4]);
+  for (; *ops != nullptr; ++ops) {
+    job.operations.push_back({.op = ParseOp(*ops).value(), .skip_nan = skip_nan});
+  }
   Current().job = Require(CheckJob(job, Current()));
   return cuda::ScratchBytes(job, Current().job->shape());
 }

@@ -16,12 +16,11 @@ import torch
 from torch import Tensor
 
 from tests.bench.kernels import fbgemm
-from tests.bench.kernels.harness import GIB, BenchArray, Harness, describe
+from tests.bench.kernels.harness import GIB, PIECE_BYTES, BenchArray, Harness, describe
 from tests.bench.kernels.table import print_table
 
 BATCHES = (64, 512, 8192)
 MIXED_WIDTHS = (16, 32, 48, 64, 96, 128, 192, 256)
-PIECE_BYTES = 64  # The least that the memory delivers.
 
 
 @dataclass

@@ -1,9 +1,10 @@
-// NVIDIA's own ways to sum f32 segments, behind a C interface. Each returns 0 on success.
+// NVIDIA's own ways to sum and sort f32 segments, behind a C interface. Each returns 0 on success.
 
 #include <cusparse.h>
 
 #include <cub/device/device_reduce.cuh>
 #include <cub/device/device_segmented_reduce.cuh>
+#include <cub/device/device_segmented_sort.cuh>
 
 extern "C" {
 
@@ -21,6 +22,12 @@ int CubSegmented(const float* values, const void* offsets, int64_t offset_bytes,
   };
   return offset_bytes == 4 ? run(static_cast<const int32_t*>(offsets))
                            : run(static_cast<const int64_t*>(offsets));
+}
+
+int CubSort(const float* values, int64_t count, const int* offsets, int64_t segments, float* sorted,
+            void* scratch, size_t bytes) {
+  return cub::DeviceSegmentedSort::SortKeys(scratch, bytes, values, sorted, count, segments,
+                                            offsets, offsets + 1);
 }
 
 // `found` receives the keys of the segments that are not empty, and `runs` their number.

@@ -1,5 +1,7 @@
 """Reduces drawn from a seed: any type, width, operation, form and family of lengths."""
 
+import statistics
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -73,6 +75,21 @@ def draw_case(seed: int) -> Case:
         weighted=dtype in FLOATS and op in ("sum", "mean") and random.random() < 0.4,
         first_row=int(random.integers(4)),
     )
+
+
+def summarize(figures: Sequence[tuple[Case, float]], style: str) -> Iterator[Sequence[object]]:
+    """The count, average, 5th percentile and worst of each group of cases."""
+    groups: dict[str, Callable[[Case], bool]] = {
+        "One column": lambda case: case.width == 1,
+        "2 to 15 columns": lambda case: 1 < case.width < 16,
+        "More columns": lambda case: case.width >= 16,
+        "Gathered": lambda case: case.gathered,
+        "**All**": lambda case: True,
+    }
+    for label, belongs in groups.items():
+        if own := [figure for case, figure in figures if belongs(case)]:
+            cells = statistics.geometric_mean(own), np.percentile(own, 5), min(own)
+            yield label, len(own), *map(style.format, cells)
 
 
 def _values(case: Case, rows: int, random: np.random.Generator) -> Array:

@@ -8,7 +8,7 @@ import argparse
 import statistics
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
@@ -19,7 +19,7 @@ import segreduce
 from tests.bench.kernels.cpu_module import describe_machine
 from tests.bench.kernels.shapes import SHAPES
 from tests.bench.kernels.table import print_table
-from tests.bench.sweep.cases import FLOATS, Case, Operands, draw_case, draw_operands
+from tests.bench.sweep.cases import FLOATS, Case, Operands, draw_case, draw_operands, summarize
 from tests.bench.sweep.with_numpy import WithNumpy
 from tests.bench.sweep.with_pytorch import with_pytorch
 from tests.e2e.daemon import Daemon
@@ -97,20 +97,6 @@ def _row(timing: Timing) -> Sequence[object]:
     return timing.case, *times, f"{timing.ratio():.2f}x"
 
 
-def _summary(timings: Sequence[Timing]) -> Iterator[Sequence[object]]:
-    groups: dict[str, Callable[[Case], bool]] = {
-        "One column": lambda case: case.width == 1,
-        "2 to 15 columns": lambda case: 1 < case.width < 16,
-        "More columns": lambda case: case.width >= 16,
-        "Gathered": lambda case: case.gathered,
-        "**All**": lambda case: True,
-    }
-    for label, belongs in groups.items():
-        if ratios := [timing.ratio() for timing in timings if belongs(timing.case)]:
-            figures = statistics.geometric_mean(ratios), np.percentile(ratios, 5), min(ratios)
-            yield label, len(ratios), *(f"{figure:.2f}x" for figure in figures)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--first-seed", type=int, default=1000)
@@ -139,7 +125,7 @@ def main() -> None:
     print_table(
         f"Drawn cases of {flags.elements:,} values, against the better of NumPy and PyTorch",
         ["Cases", "Count", "Average", "5th percentile", "Worst"],
-        _summary(timings),
+        summarize([(timing.case, timing.ratio()) for timing in timings], "{:.2f}x"),
     )
     print_table(
         "The worst of them (ms)",
