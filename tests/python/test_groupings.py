@@ -113,6 +113,7 @@ def test_categoricals_go_in_their_own_order(client, column):
 
 DAYS = np.array(["2026-03-02", "NaT", "1969-12-31", "2026-03-02"], "M8[D]")
 MOMENTS = DAYS.astype("M8[us]")
+MONTHS = pd.PeriodIndex(MOMENTS, freq="M").to_timestamp().to_numpy()  # Their first moments.
 
 
 @pytest.mark.parametrize(
@@ -124,6 +125,8 @@ MOMENTS = DAYS.astype("M8[us]")
         (pl.Series(DAYS), DAYS[[2, 0]]),
         (pd.Series(MOMENTS), MOMENTS[[2, 0]]),
         (pd.Series(MOMENTS).dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo"), MOMENTS[[2, 0]]),
+        (pd.Series(MOMENTS).dt.to_period("M"), MONTHS[[2, 0]]),
+        (pd.PeriodIndex(MOMENTS, freq="M"), MONTHS[[2, 0]]),
         (MOMENTS - MOMENTS[0], (MOMENTS - MOMENTS[0])[[2, 0]]),
         (np.array([0.5, np.nan, -1, 0.5]), np.array([-1, 0.5])),
         (pd.array([7, None, -1, 7], "Int16"), np.int16([-1, 7])),

@@ -188,6 +188,8 @@ def _code_pandas(column: Any, field: str) -> _Coded | None:
     if hasattr(column.dtype, "categories"):
         categorical = getattr(column, "array", column)
         return _recoded(list(categorical.categories), categorical.codes, field, own_order=True)
+    if column.dtype.name.startswith("period["):  # Each stands for its first moment.
+        return _code_numbers(Numbers(np.asarray(getattr(column, "array", column).to_timestamp())))
     if column.dtype.kind not in "OSU":
         return None
     codes, distinct = column.factorize()
