@@ -36,7 +36,9 @@ def test_tokens(start_daemon, tmp_path, address_of):
             buffer.read()
         current = "c" * 20
         assert [error.reason for error in client.reduce_many([CALL] * 3)] == ["BAD_TOKEN"] * 3
-    with refused("BAD_TOKEN") as caught:
+    with refused("BAD_TOKEN", "is not known"):
+        reduce_once(address, token=current)
+    with refused("BAD_TOKEN", "this client has none; pass token=") as caught:
         reduce_once(address)
     assert caught.value.code == grpc.StatusCode.UNAUTHENTICATED
     with refused("INVALID_ARGUMENT", "one word"):

@@ -49,6 +49,17 @@ def closed_error() -> Error:
     return Error(grpc.StatusCode.CANCELLED, "", "the client is closed")
 
 
+def blaming_no_token(error: Error) -> Error:
+    """For a client that has none. The daemon cannot say where a token would have come from."""
+    if error.reason != "BAD_TOKEN":
+        return error
+    message = (
+        "the daemon needs a token, and this client has none; pass token=, "
+        "since SEGREDUCE_TOKEN is read only by a client that is given no address"
+    )
+    return Error(error.code, error.reason, message)
+
+
 def blaming_age(error: Error, feature: str) -> Error:
     """A daemon refuses a method or an arm that it does not know in words that hide the cause."""
     if error.code != grpc.StatusCode.UNIMPLEMENTED and error.reason != "MISSING_FIELD":

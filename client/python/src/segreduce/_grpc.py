@@ -18,6 +18,7 @@ from segreduce._error import (
     Error,
     NoDaemonError,
     UnreachableError,
+    blaming_no_token,
     closed_error,
     from_wire,
     unreachable,
@@ -185,7 +186,8 @@ class GrpcConnection:
         code, message = error.code(), error.details() or ""
         reason = dict(tuple(error.trailing_metadata() or ())).get("segreduce-reason")
         if reason is not None:
-            return Error(code, str(reason), message)
+            refusal = Error(code, str(reason), message)
+            return blaming_no_token(refusal) if self._settings.token is None else refusal
         # gRPC reports a connection that breaks in mid-call with any of these.
         if code.name in ("UNAVAILABLE", "UNKNOWN", "INTERNAL", "CANCELLED"):
             refused = "connection refused" in message.lower() and not self._endpoint.by_proxy

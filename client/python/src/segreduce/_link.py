@@ -17,7 +17,14 @@ from contextlib import suppress
 
 import grpc
 
-from segreduce._error import Error, NoDaemonError, UnreachableError, from_wire, unreachable
+from segreduce._error import (
+    Error,
+    NoDaemonError,
+    UnreachableError,
+    blaming_no_token,
+    from_wire,
+    unreachable,
+)
 from segreduce.v1 import local_pb2, reduce_pb2
 
 ROOM = struct.Struct("<QQ")
@@ -55,6 +62,7 @@ class Link:
 
     def __init__(self, path: str, label: str) -> None:
         self.failure: Error | None = None
+        self.has_token = False  # Whether its hello had one.
         self._label = label
         self._socket = socket.socket(socket.AF_UNIX)
         try:
@@ -97,7 +105,7 @@ class Link:
                 self.cancel(call)
         if call.outcome == _RESPONSE:
             return call.message
-        raise _failure_in(call.message)
+        raise self._failure_in(call.message)
 
     async def wait(self, call: Call, deadline: float) -> None:
         """Returns once the call has its answer."""
@@ -125,6 +133,11 @@ class Link:
             self._socket.close()
         while self._descriptors:
             os.close(self._descriptors.pop())
+
+    def _failure_in(self, message: bytes) -> Error:
+        failure = reduce_pb2.Failure.FromString(message)
+        error = from_wire(failure.code, failure.reason, failure.message)
+        return error if self.has_token else blaming_no_token(error)
 
     def _no_answer(self) -> Error:
         if (failure := self.failure) is not None:  # Each call gets its own, for the traceback.
@@ -190,7 +203,7 @@ class Link:
             message = bytes(data[begin : (taken := begin + size)])
             if (call := self._open.pop(call_id, None)) is None:
                 if call_id == 0 and kind == _FAILURE:
-                    self.end(_failure_in(message))
+                    self.end(self._failure_in(message))
                 else:
                     self.abandon(_ALIEN)
                 break
@@ -216,11 +229,6 @@ def _run_callbacks(call: Call) -> None:
         except IndexError:  # Another thread has taken it.
             return
         callback()
-
-
-def _failure_in(message: bytes) -> Error:
-    failure = reduce_pb2.Failure.FromString(message)
-    return from_wire(failure.code, failure.reason, failure.message)
 
 
 class BlockingLink(Link):

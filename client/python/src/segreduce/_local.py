@@ -217,6 +217,7 @@ class _Channel:
         return exchange
 
     def _greet(self, token: str | None) -> Call:
+        self.link.has_token = token is not None
         hello = local_pb2.HelloRequest(version=_VERSION, token=token).SerializeToString()
         return self.link.start(local_pb2.FRAME_KIND_HELLO, hello, math.inf)
 
