@@ -3,6 +3,7 @@
 import datetime
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import segreduce
@@ -99,3 +100,27 @@ def test_what_means_true_or_false_is_taken(client, daemon):
         with client.reduce([1, np.nan], "sum", fixed_length=2, keep=true, skip_nan=true) as kept:
             assert kept.read() == 1
     assert segreduce.Client(daemon.address, timeout=1e30).reduce(**CALL) == 3
+
+
+@pytest.mark.parametrize(
+    ("change", "reason", "advice"),
+    [
+        ({"values": "items"}, "SHAPE_MISMATCH", "pass client.buffer(name)"),
+        ({"by": "cities"}, "UNSUPPORTED", "or client.grouping(name)"),
+        ({"segment_ids": pd.Series([None, "Oslo"])}, "UNSUPPORTED", "by=client.group(keys)"),
+        ({"segment_ids": np.array(["Lima", "Oslo"])}, "UNSUPPORTED", "by=client.group(keys)"),
+        (
+            {"values": pd.DataFrame({"units": [1], "city": ["Oslo"]})},
+            "UNSUPPORTED",
+            "values['city'] has text",
+        ),
+    ],
+)
+def test_text_in_the_wrong_place_gets_advice(client, change, reason, advice):
+    with refused(reason, advice):
+        client.reduce(**{"values": [1, 2], "op": "sum"} | change)
+
+
+def test_a_bare_path_is_shown_as_an_address():
+    with refused("INVALID_ARGUMENT", "write 'local:/run/segreduce/socket'"):
+        segreduce.Client("/run/segreduce/socket")

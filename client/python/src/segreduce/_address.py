@@ -42,7 +42,9 @@ def parse_addresses(addresses: Any) -> tuple[str, ...]:
         raise invalid("", "the list of addresses is empty")
     for text in texts:
         if not isinstance(text, str) or not (_SOCKET.fullmatch(text) or _split(text)):
-            raise invalid("", f"{text!r} is not an address such as 'localhost:50051'")
+            is_path = isinstance(text, str) and text.startswith(("/", "./", "../"))
+            hint = f"; for a local socket, write 'local:{text}'" if is_path else ""
+            raise invalid("", f"{text!r} is not an address such as 'localhost:50051'{hint}")
     return texts
 
 

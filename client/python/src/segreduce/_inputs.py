@@ -112,7 +112,9 @@ def read_numbers(source: Any, field: str) -> Numbers:
     data = numbers.data
     if data.ndim == 0:
         found = type(data.item()).__name__
-        raise invalid("SHAPE_MISMATCH", f"{field} must be an array, not a single {found}")
+        may_be_name = isinstance(source, str) and field in ("values", "indices", "segment_ids")
+        hint = "; for a buffer's name, pass client.buffer(name)" if may_be_name else ""
+        raise invalid("SHAPE_MISMATCH", f"{field} must be an array, not a single {found}{hint}")
     if 0 in data.shape[1:]:
         raise invalid("SHAPE_MISMATCH", f"{field} has the shape {data.shape}, so its width is 0")
     return numbers

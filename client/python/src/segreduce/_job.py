@@ -346,7 +346,8 @@ class Job:
         elif call.by is not None:
             if (by := handle_of(call.by)) is None or by.grouping is None:
                 kind = type(call.by).__name__
-                raise invalid("UNSUPPORTED", f"by is a {kind}; pass client.group(keys)")
+                hint = ", or client.grouping(name)" if isinstance(call.by, str) else ""
+                raise invalid("UNSUPPORTED", f"by is a {kind}; pass client.group(keys){hint}")
             self.operands["grouping"] = by
 
     def _add_ids(self, source: Any, num_segments: Any) -> None:

@@ -12,6 +12,7 @@ from segreduce._error import Error, invalid
 
 # Up to here, f64 holds every integer.
 EXACT_IN_F64 = 2**53
+_GLANCE = 100  # How many items are looked at to word an error. The first few may be nulls.
 
 
 @dataclass
@@ -37,6 +38,9 @@ class Numbers:
         name = "u8" if dtype.kind == "b" else f"{dtype.kind}{dtype.itemsize * 8}"
         if name in STORAGE:
             return "bf16" if self.is_bf16 else name
+        if self.data.ndim and any(isinstance(item, str) for item in self.data.flat[:_GLANCE]):
+            hint = "; to group by it, pass by=client.group(keys)" if field == "segment_ids" else ""
+            raise invalid("UNSUPPORTED", f"{field} has text, not numbers{hint}")
         found = type(self.data.item()).__name__ if self.data.ndim == 0 else dtype
         hint = "; for None or lists of lists, use pyarrow.array()" if dtype.kind == "O" else ""
         raise invalid(
