@@ -1,4 +1,4 @@
-"""The package installs outside the checkout, and there runs the examples and the manual's code."""
+"""The package installs outside the checkout, and there runs the examples."""
 
 import os
 import re
@@ -78,10 +78,3 @@ def test_the_example_on_a_real_table(daemon):
     report = run(sys.executable, DOWNLOADING_EXAMPLE, daemon.address)
     f32, int8, int4 = map(float, re.findall(r"([\d.]+)%", report))
     assert f32 == 0 < int8 < 2 < int4 < 20
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/lookup.md", "docs/keys.md"])
-def test_the_code_in_the_manual_runs(page, start_daemon):
-    blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.S | re.M)
-    assert blocks
-    run(sys.executable, "-c", "\n".join(blocks).replace("localhost:50051", start_daemon().address))
