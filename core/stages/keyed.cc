@@ -29,6 +29,10 @@ std::optional<Role> CarriedRole(const Job& job) {
   return job.indices ? Role::kIndices : Role::kValues;
 }
 
+bool IsAligned(const ArrayView& array) {
+  return reinterpret_cast<uintptr_t>(array.data) % SizeOf(array.spec.dtype) == 0;
+}
+
 struct Sorted {
   ArrayView payloads;  // The order, or else the carried operand.
   ArrayView offsets;
@@ -52,20 +56,23 @@ class IdSort {
   absl::StatusOr<Sorted> Run(const SegmentFacts& facts, Primitives& device) const {
     const uint64_t most =
         facts.excused() ? shape_.segments : std::max<int64_t>(facts.highest() - 1, 0);
-    SEGREDUCE_RETURN_IF_ERROR(
-        device.Each(shape_.items, MakePair{Integers(*job_.segments.array),
-                                           0,
-                                           most,
-                                           {},
-                                           carried_ != nullptr ? Integers(*carried_) : Integers(),
-                                           keys_[0].out(),
-                                           payloads_[0].out()}));
-    const Pairs pairs{shape_.items,
-                      static_cast<int>(std::bit_width(most)),
-                      keys_[0].out().bytes,
-                      payloads_[0].out().bytes,
-                      {keys_[0].data, keys_[1].data},
-                      {payloads_[0].data, payloads_[1].data}};
+    const ArrayView& ids = *job_.segments.array;
+    Pairs pairs{shape_.items,
+                static_cast<int>(std::bit_width(most)),
+                keys_[0].out().bytes,
+                payloads_[0].out().bytes,
+                {keys_[0].data, keys_[1].data},
+                {payloads_[0].data, payloads_[1].data}};
+    if (most > 0 && !facts.excused() && carried_ != nullptr && IsAligned(*carried_) &&
+        SizeOf(ids.spec.dtype) == pairs.key_bytes && IsAligned(ids)) {
+      pairs.source_keys = ids.data;
+      pairs.source_payloads = carried_->data;
+    } else {
+      const Integers carried = carried_ != nullptr ? Integers(*carried_) : Integers();
+      SEGREDUCE_RETURN_IF_ERROR(device.Each(
+          shape_.items,
+          MakePair{Integers(ids), 0, most, {}, carried, keys_[0].out(), payloads_[0].out()}));
+    }
     SEGREDUCE_ASSIGN_OR_RETURN(const int which, device.Sort(pairs, scratch_));
     SEGREDUCE_RETURN_IF_ERROR(device.Each(
         shape_.segments + 1, FindOffset{keys_[which].in(), shape_.items, offsets_.out()}));

@@ -18,6 +18,9 @@ struct Pairs {
   int payload_bytes;
   void* keys[2];
   void* payloads[2];
+  // If set, the pairs are still here, and there is at least one bit to sort by.
+  const void* source_keys = nullptr;
+  const void* source_payloads = nullptr;
 };
 
 // One pass over segments that overlap. tree.h has the method.

@@ -25,7 +25,7 @@ Peers = Callable[[Array, Array, int], dict[str, float]]
 
 SHAPES = {"16": 16, "4,096": 4096, "2^20": 1 << 20, "2^20, Zipf": 1 << 20}
 WINDOWS = (100, 10_000)
-_SECONDS = 0.2
+_SECONDS = 0.1
 _ITEMS = 1 << 24
 
 
@@ -58,6 +58,8 @@ def _on_the_cpu(values: Array, keys: Array, groups: int) -> dict[str, float]:
 def _on_the_gpu(values: Array, keys: Array, groups: int) -> dict[str, float]:
     import torch
 
+    from tests.bench.kernels.harness import median_ms
+
     rows, ids = torch.from_numpy(values).cuda().squeeze(1), torch.from_numpy(keys).cuda()
     gibibyte = torch.ones(1 << 28, device="cuda")
 
@@ -72,18 +74,32 @@ def _on_the_gpu(values: Array, keys: Array, groups: int) -> dict[str, float]:
     return {
         "`index_add_`": timed(add),
         "The same, deterministic": timed(add, deterministic=True),
-        "Limit": timed(gibibyte.sum) * moved_bytes / gibibyte.nbytes,
+        "Limit": median_ms(gibibyte.sum) * moved_bytes / gibibyte.nbytes,
     }
 
 
 def _draw_keys(shape: str, count: int) -> Array:
-    groups, draws = SHAPES[shape], np.random.default_rng(1).random(count)
-    keys: Array = groups**draws - 1 if "Zipf" in shape else draws * groups
+    groups, random = SHAPES[shape], np.random.default_rng(1)
+    if "Zipf" not in shape:
+        return random.integers(groups, size=count, dtype=np.int32)
+    keys: Array = np.exp(np.log(groups) * random.random(count)) - 1
     return keys.astype(np.int32)
 
 
+def _on_the_device(daemon: Daemon, call: Call) -> float:
+    """The mean milliseconds of the call's kernels, as the daemon counts them."""
+
+    def totals() -> list[float]:
+        return [daemon.metric(f"segreduce_reduce_kernel_seconds_{p}") for p in ("sum", "count")]
+
+    before = totals()
+    _milliseconds(call)
+    seconds, calls = np.subtract(totals(), before)
+    return float(1000 * seconds / calls)
+
+
 def _time_keys(
-    client: segreduce.Client, values: Array, shape: str, peers: Peers
+    daemon: Daemon, client: segreduce.Client, values: Array, shape: str, peers: Peers
 ) -> dict[str, float]:
     groups, keys = SHAPES[shape], _draw_keys(shape, len(values))
     expected = np.bincount(keys, values[:, -1], groups)
@@ -99,6 +115,7 @@ def _time_keys(
             "`segment_ids`": _milliseconds(by_ids),
             "`group`": _milliseconds(partial(client.group, ids)),
             "`by`": _milliseconds(grouped),
+            "Its kernels": _on_the_device(daemon, grouped),
         }
     return ours | peers(values, keys, groups)
 
@@ -137,7 +154,7 @@ def _time_windows(client: segreduce.Client, items: int) -> Iterator[Sequence[obj
                     np.testing.assert_allclose(result.read(), peer(), 1e-6)
                 ours.append(_milliseconds(call))
                 theirs.append(_milliseconds(peer))
-            times = (f"{ms:.1f}" for ms in (*ours, *theirs))
+            times = (f"{ms:.2f}" for ms in (*ours, *theirs))
             yield f"`{op}`", *times, f"{ours[1] / ours[0]:.2f}x", f"{theirs[1] / ours[1]:.2f}x"
 
 
@@ -160,7 +177,7 @@ def main() -> None:
         for count, width in ((items, 1), (items // 16, 64)) if keys else ():
             values = np.random.default_rng(0).random((count, width), np.float32)
             for shape in SHAPES:
-                times = _time_keys(client, values, shape, peers)
+                times = _time_keys(daemon, client, values, shape, peers)
                 cells = (f"{ms:.{2 if on_gpu else 0}f}" for ms in times.values())
                 rows.append((f"2^{count.bit_length() - 1} x {width}", shape, *cells))
         if rows:

@@ -17,8 +17,11 @@ constexpr int64_t kMostTasks = 512;
 // One pass of a radix sort from the lowest digit up, whose time does not follow the keys' skew.
 template <typename Key, typename Payload>
 absl::Status SortByDigit(const stages::Pairs& pairs, int from, int shift, int bits, Pace& pace) {
-  const auto* const keys = static_cast<const Key*>(pairs.keys[from]);
-  const auto* const payloads = static_cast<const Payload*>(pairs.payloads[from]);
+  const bool at_source = shift == 0 && pairs.source_keys != nullptr;
+  const auto* const keys =
+      static_cast<const Key*>(at_source ? pairs.source_keys : pairs.keys[from]);
+  const auto* const payloads =
+      static_cast<const Payload*>(at_source ? pairs.source_payloads : pairs.payloads[from]);
   auto* const to_keys = static_cast<Key*>(pairs.keys[1 - from]);
   auto* const to_payloads = static_cast<Payload*>(pairs.payloads[1 - from]);
   const int64_t digits = int64_t{1} << bits;

@@ -7,8 +7,6 @@ namespace {
 
 constexpr int64_t kMaxRecentBytes = 256 << 10;
 constexpr size_t kMaxRecentBlocks = 32;
-// Free memory beyond about this much goes back to the driver, for other processes.
-constexpr int64_t kSpareBytes = 512 << 20;
 
 }  // namespace
 
@@ -76,12 +74,12 @@ void Allocator::Free(Block block) {
   } else {
     cudaFree(block.data);
   }
-  if (freed_bytes_ > kSpareBytes) {
+  if (freed_bytes_ > spare_bytes_) {
     freed_bytes_ = 0;
     uint64_t used_bytes = 0;
     cudaStreamSynchronize(stream_.get());
     cudaMemPoolGetAttribute(pool_.get(), cudaMemPoolAttrUsedMemCurrent, &used_bytes);
-    cudaMemPoolTrimTo(pool_.get(), used_bytes + kSpareBytes);
+    cudaMemPoolTrimTo(pool_.get(), used_bytes + spare_bytes_);
   }
   cudaGetLastError();
 }

@@ -15,8 +15,12 @@ namespace segreduce::cuda {
 // uses those after all. Thread-safe.
 class Allocator {
  public:
-  Allocator(GpuIndex device, PoolOwner pool, StreamOwner stream)
-      : device_(device), pool_(std::move(pool)), stream_(std::move(stream)) {}
+  // Free memory beyond about `spare_bytes` goes back to the driver, for other processes.
+  Allocator(GpuIndex device, PoolOwner pool, StreamOwner stream, int64_t spare_bytes)
+      : device_(device),
+        pool_(std::move(pool)),
+        stream_(std::move(stream)),
+        spare_bytes_(spare_bytes) {}
   ~Allocator();
 
   absl::StatusOr<DeviceMemory> Allocate(int64_t bytes);
@@ -37,6 +41,7 @@ class Allocator {
   GpuIndex device_;
   PoolOwner pool_;
   StreamOwner stream_;
+  const int64_t spare_bytes_;
   std::atomic<int64_t> freed_bytes_ = 0;  // Since the pool was last trimmed.
 
   Mutex mutex_;

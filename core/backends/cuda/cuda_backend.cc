@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
+
 #include "core/backends/cuda/address_range.h"
 #include "core/backends/cuda/allocator.h"
 #include "core/backends/cuda/cuda_stream.h"
@@ -57,13 +59,18 @@ RegisteredMemory& Registered() {
   return registered;
 }
 
+// Getting a GiB back from the driver takes a millisecond, which is as long as a sort that needs it.
+int64_t SpareBytes(const DeviceInfo& info) {
+  return std::max<int64_t>(info.available_bytes / 32, 512 << 20);
+}
+
 class CudaDevice final : public Device {
  public:
   CudaDevice(DeviceInfo info, PoolOwner pool, StreamOwner stream, PinnedOwner pinned,
              bool uses_host_addresses)
       : info_(std::move(info)),
         uses_host_addresses_(uses_host_addresses),
-        allocator_(info_.index, std::move(pool), std::move(stream)),
+        allocator_(info_.index, std::move(pool), std::move(stream), SpareBytes(info_)),
         pieces_(std::move(pinned)) {}
 
   const DeviceInfo& info() const override { return info_; }

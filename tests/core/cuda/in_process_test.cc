@@ -175,7 +175,7 @@ TEST_F(OnGpu, AQueuedLookupLeavesItsBadIdOnTheDeviceAndCannotBeCaptured) {
 }
 
 TEST_F(OnGpu, TheAllocatorWorksWithoutAMemoryPool) {
-  cuda::Allocator allocator(GpuIndex(0), nullptr, cuda::NewStreamHandle(true).value());
+  cuda::Allocator allocator(GpuIndex(0), nullptr, cuda::NewStreamHandle(true).value(), 0);
   for (const int64_t bytes : {0, 256, 256, 1 << 30}) {
     const DeviceMemory memory = allocator.Allocate(bytes).value();
     EXPECT_EQ(DeviceForAddress(memory.get()).value().kind, MemoryKind::kDevice);

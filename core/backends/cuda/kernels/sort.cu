@@ -1,9 +1,12 @@
+#include <algorithm>
 #include <cub/device/device_radix_sort.cuh>
 
 #include "core/backends/cuda/kernels/stage_launch.h"
 
 namespace segreduce::cuda {
 namespace {
+
+constexpr int kDigitBits = 8;  // As in CUB.
 
 // CUB refuses scratch memory that is too small.
 template <typename Key, typename Payload>
@@ -12,8 +15,20 @@ cudaError_t Sort(const stages::Pairs& pairs, void* scratch, int* which, cudaStre
   cub::DoubleBuffer<Payload> payloads(static_cast<Payload*>(pairs.payloads[0]),
                                       static_cast<Payload*>(pairs.payloads[1]));
   size_t bytes = stages::SortScratchBytes(pairs.count);
-  const cudaError_t error = cub::DeviceRadixSort::SortPairs(scratch, bytes, keys, payloads,
-                                                            pairs.count, 0, pairs.key_bits, stream);
+  int done = 0;
+  cudaError_t error = cudaSuccess;
+  if (pairs.source_keys != nullptr) {
+    // For more than one digit, this form of the call would want room for the pairs once more.
+    done = std::min(pairs.key_bits, kDigitBits);
+    error = cub::DeviceRadixSort::SortPairs(
+        scratch, bytes, static_cast<const Key*>(pairs.source_keys), keys.Current(),
+        static_cast<const Payload*>(pairs.source_payloads), payloads.Current(), pairs.count, 0,
+        done, stream);
+  }
+  if (error == cudaSuccess && done < pairs.key_bits) {
+    error = cub::DeviceRadixSort::SortPairs(scratch, bytes, keys, payloads, pairs.count, done,
+                                            pairs.key_bits, stream);
+  }
   *which = keys.selector;
   return error;
 }
