@@ -24,29 +24,26 @@ shards() {
   for ((i = 0; i < $2; ++i)); do start "$1-$i" env GTEST_TOTAL_SHARDS="$2" GTEST_SHARD_INDEX=$i "${@:3}"; done
 }
 
-step "C++ tests"
+step "C++, Python and end-to-end tests"
 shards contract 4 "$SEGREDUCE_BIN/contract_test" --gtest_filter='*/cuda'
 shards pieces 4 "$SEGREDUCE_BIN/contract_test" --gtest_filter='*/cuda_in_pieces'
 start in-process "$SEGREDUCE_BIN/in_process_test"
 start example "$SEGREDUCE_BIN/in_process_example"
 start pool "$SEGREDUCE_BIN/pool_test" --gtest_filter='Gpu*'
 shards client 2 "$SEGREDUCE_BIN/client_test"
-wait
-
-step "Python and end-to-end tests"
-start pytest python -m pytest -q -n 6 tests/python tests/scenarios tests/e2e/cli tests/e2e/server
+start pytest python -m pytest -q -n 8 tests/python tests/scenarios tests/e2e/cli tests/e2e/server
 wait
 
 # Some tests fail a call on purpose, hence the flag. racecheck is spared the largest and the repeats.
 step "compute-sanitizer"
 sanitizer=(compute-sanitizer --error-exitcode 1 --report-api-errors no)
-shards memcheck 4 "${sanitizer[@]}" "$SEGREDUCE_BIN/contract_test" --gtest_filter='*/cuda:-Observers.*'
+shards memcheck 6 "${sanitizer[@]}" "$SEGREDUCE_BIN/contract_test" --gtest_filter='*/cuda:-Observers.*'
 start memcheck-pieces "${sanitizer[@]}" "$SEGREDUCE_BIN/pool_test" --gtest_filter='Gpu*Pieces*'
 start memcheck-in-process "${sanitizer[@]}" "$SEGREDUCE_BIN/in_process_test"
 shards racecheck 6 "${sanitizer[@]}" --tool racecheck "$SEGREDUCE_BIN/contract_test" \
-  --gtest_filter='*/cuda:-Large.*:Observers.*:*Hundred*:*VeryLong*'
+  --gtest_filter='*/cuda:-Large.*:Observers.*:Pairs.*:*Hundred*:*VeryLong*:*KeysMasks*:*WholeRange*'
 start synccheck "${sanitizer[@]}" --tool synccheck "$SEGREDUCE_BIN/contract_test" \
-  --gtest_filter='Lookups.*/cuda:BagEdges.*/cuda'
+  --gtest_filter='Lookups.*/cuda:BagEdges.*/cuda:Tiles.*/cuda'
 # After a bad access the sanitizer ends the daemon's CUDA context, and so the test fails.
 mkdir "$logs/bin"
 ln -s "$PWD/scripts/sanitized-server.sh" "$logs/bin/segreduce-server"

@@ -20,7 +20,7 @@ def wide_gather(client, width):
 
 def test_a_slow_call_is_not_a_hang(start_daemon):
     daemon = start_daemon("--hang-timeout", "1s", "--max-work", 1 << 44)
-    width = 1 << 16 if BACKEND == "cuda" else 1 << 9
+    width = 1 << 18 if BACKEND == "cuda" else 1 << 9
     with segreduce.Client(daemon.address, retries=0, timeout=None) as client:
         spreads = client.reduce(op="var", **wide_gather(client, width))
         assert spreads.tolist() == [[0] * width]
