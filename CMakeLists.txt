@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(segreduce VERSION 0.1.0 LANGUAGES C CXX
+project(segreduce VERSION 0.2.0 LANGUAGES C CXX
   DESCRIPTION "Segmented reductions on a machine's GPUs, over gRPC")
 
 option(SEGREDUCE_CLIENT_ONLY "Build only the C++ client and the CLI" OFF)
