@@ -34,14 +34,15 @@ shards client 2 "$SEGREDUCE_BIN/client_test"
 start pytest python -m pytest -q -n 8 tests/python tests/scenarios tests/e2e/cli tests/e2e/server
 wait
 
-# Some tests fail a call on purpose, hence the flag. racecheck is spared the largest and the repeats.
+# Some tests fail a call on purpose, hence the flag. racecheck is slow, so it gets the tests that
+# are made to reach every use of shared memory.
 step "compute-sanitizer"
 sanitizer=(compute-sanitizer --error-exitcode 1 --report-api-errors no)
 shards memcheck 6 "${sanitizer[@]}" "$SEGREDUCE_BIN/contract_test" --gtest_filter='*/cuda:-Observers.*'
 start memcheck-pieces "${sanitizer[@]}" "$SEGREDUCE_BIN/pool_test" --gtest_filter='Gpu*Pieces*'
 start memcheck-in-process "${sanitizer[@]}" "$SEGREDUCE_BIN/in_process_test"
-shards racecheck 6 "${sanitizer[@]}" --tool racecheck "$SEGREDUCE_BIN/contract_test" \
-  --gtest_filter='*/cuda:-Large.*:Observers.*:Pairs.*:*Hundred*:*VeryLong*:*KeysMasks*:*WholeRange*'
+shards racecheck 8 "${sanitizer[@]}" --tool racecheck "$SEGREDUCE_BIN/contract_test" \
+  --gtest_filter='Tiles.*/cuda:Lookups.*/cuda:BagEdges.*/cuda:Property.Floats/cuda'
 start synccheck "${sanitizer[@]}" --tool synccheck "$SEGREDUCE_BIN/contract_test" \
   --gtest_filter='Lookups.*/cuda:BagEdges.*/cuda:Tiles.*/cuda'
 # After a bad access the sanitizer ends the daemon's CUDA context, and so the test fails.

@@ -19,7 +19,7 @@ TEST_F(OnGpu, EachKernelHeedsAStopAndIsOtherwiseUnchangedByWatching) {
     ends[0] = first_length;
     return DeviceSegments::Ranges(Make(std::vector<int>(count, 0)), Make(ends));
   };
-  const auto indices = Make(std::vector<uint8_t>(1 << 28, 0));
+  const auto indices = Make(std::vector<uint8_t>(1 << 28, 1));
   const std::vector<std::pair<Kernel, DeviceJob>> jobs = {
       {Kernel::kNarrow, {indices, DeviceSegments::FixedLength(1 << 20), {{Op::kSum}}}},
       {Kernel::kShort, {indices, DeviceSegments::FixedLength(16), {{Op::kVar}}}},

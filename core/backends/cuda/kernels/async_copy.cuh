@@ -30,20 +30,13 @@ __device__ inline void StartCopyIf(bool wanted, uint4* to, const uint4* from) {
 #endif
 }
 
-// It reads only the first `bytes`, so it stays within an array that ends there.
-__device__ inline void StartCopyOfBytes(uint4* to, const uint4* from, int bytes) {
-#if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
-               :
-               : "r"(static_cast<uint32_t>(__cvta_generic_to_shared(to))), "l"(from), "r"(bytes)
-               : "memory");
-#else
-  if (bytes == sizeof(uint4)) return StartCopy(to, from);
+// For a vector that may pass the `end` of its array. The hardware can copy less than a vector, but
+// compute-sanitizer takes that for a read of all of it.
+__device__ inline void StartCopyUpTo(uint4* to, const uint4* from, const void* end) {
+  if (from + 1 <= end) return StartCopy(to, from);
+  auto* byte = reinterpret_cast<uint8_t*>(to);
 #pragma unroll 1
-  for (int i = 0; i < bytes; ++i) {
-    reinterpret_cast<uint8_t*>(to)[i] = reinterpret_cast<const uint8_t*>(from)[i];
-  }
-#endif
+  for (const auto* at = reinterpret_cast<const uint8_t*>(from); at < end; ++at) *byte++ = *at;
 }
 
 }  // namespace segreduce::cuda

@@ -143,8 +143,9 @@ __global__ void __launch_bounds__(NarrowThreadsResident(sizeof(Tile<Acc>),
   int rest = static_cast<int>(to.position - base);
   const TileLoader items(walk.values, tile.items);
   const auto start = [&](int64_t at, int high) {
-    items.Start(at, high);
-    if constexpr (Acc::kWeighted) TileLoader(walk.weights, tile.weights).Start(at, high);
+    const int64_t count = static_cast<uint64_t>(walk.value_bytes) / sizeof(typename Acc::Item);
+    items.Start(at, high, count);
+    if constexpr (Acc::kWeighted) TileLoader(walk.weights, tile.weights).Start(at, high, count);
     __pipeline_commit();
   };
   start(base, min(rest, kItems));

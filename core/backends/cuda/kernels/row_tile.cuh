@@ -180,7 +180,8 @@ class RowTile {
     };
     if (kAtOnce > 1) copy_whole.template operator()<kAtOnce>();
     copy_whole.template operator()<1>();
-    if (rest > 0) StartCopyOfBytes(to, from, rest);
+    if (rest > 0)
+      StartCopyUpTo(to, from, static_cast<const std::byte*>(walk_.values) + walk_.value_bytes);
   }
 
   // A lane copies a small range itself, and its warp the others.

@@ -18,8 +18,9 @@ class TileLoader {
         aligned_(static_cast<const std::byte*>(array) - lead_),
         stage_(stage) {}
 
-  // For the positions below `high` of the tile at `base`, which is a multiple of a line's.
-  __device__ void Start(int64_t base, int high) const {
+  // For the positions below `high` of the tile at `base`, which is a multiple of a line's. The
+  // array has `count` elements.
+  __device__ void Start(int64_t base, int high, int64_t count) const {
     const auto* const from = reinterpret_cast<const uint4*>(aligned_ + base * sizeof(T));
     const int bytes = high == 0 ? 0 : lead_ + high * sizeof(T);
     int i = threadIdx.x;
@@ -34,8 +35,9 @@ class TileLoader {
       i += 32;
     }
 #pragma unroll 1
-    for (; 16 * i < bytes; i += 32)
-      StartCopyOfBytes(stage_.Vector(i), from + i, min(bytes - 16 * i, 16));
+    for (; 16 * i < bytes; i += 32) {
+      StartCopyUpTo(stage_.Vector(i), from + i, aligned_ + lead_ + count * sizeof(T));
+    }
   }
 
   // Once the copy has ended.
