@@ -40,6 +40,10 @@ std::string ReadToken(const std::string& path) {
   std::ifstream(path) >> token;
   if (token.starts_with("\xef\xbb\xbf")) token.erase(0, 3);
   if (token.empty()) throw CLI::ValidationError("--token-file", path + " holds no token");
+  if (token.starts_with('{')) {
+    throw CLI::ValidationError("--token-file",
+                               path + " looks like the daemon's JSON; give a file with one token");
+  }
   return token;
 }
 

@@ -94,8 +94,11 @@ class ListParser {
       }
       const absl::StatusOr<int64_t> count = AddRun(line, ",;\t");
       if (!count.ok()) {
-        return Refusal("in line {}, {}{}", line_number, std::string(count.status().message()),
-                       rows == 0 ? "; if that is a header, drop it with tail -n +2" : "");
+        return Refusal(
+            "in line {}, {}{}", line_number, std::string(count.status().message()),
+            rows == 0
+                ? "; if that is a header, drop it with tail -n +2; text must first become numbers"
+                : "");
       }
       if (rows > 0 && *count != width) {
         return Refusal("line {} has {} numbers, but those before it have {} each", line_number,

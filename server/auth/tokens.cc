@@ -147,6 +147,9 @@ absl::StatusOr<Tenant> Tokens::Authenticate(std::string_view authorization) cons
   if (absl::AsciiStrToLower(std::string(authorization.substr(0, kScheme.size()))) != kScheme) {
     return Error(reason::kBadToken, "this daemon needs the metadata 'authorization: Bearer TOKEN'");
   }
+  if (authorization.size() == kScheme.size()) {
+    return Error(reason::kBadToken, "this daemon needs a token, and the call has none");
+  }
   const TokenDigest digest = DigestOf(authorization.substr(kScheme.size()));
   const MutexLock lock(mutex_);
   const auto found = table_.find(digest);

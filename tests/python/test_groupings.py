@@ -218,6 +218,8 @@ def test_a_grouping_is_an_entry_in_the_catalog(client):
         listed.write([0])
     with refused("UNSUPPORTED", "values is a grouping"):
         client.reduce(found, "sum", fixed_length=1)
+    with refused("UNSUPPORTED", "is a grouping, not an array"):
+        client.lookup([listed], [0], lengths=[1])
     with refused("SHAPE_MISMATCH", "the grouping is of 2 items, but there are 3"):
         client.reduce([1, 2, 3], "sum", by=found)
     with refused("NAME_TAKEN"):

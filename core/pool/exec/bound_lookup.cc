@@ -30,6 +30,11 @@ absl::StatusOr<BoundLookup> BoundLookup::Bind(const BasicLookupJob<Operand>& job
     return position < features ? TableField(position) : NameOf(roles.at(position - features));
   };
   SEGREDUCE_ASSIGN_OR_RETURN(BoundOperands found, BindOperands(operands, field_of, tenant, table));
+  for (size_t i = 0; i < operands.size(); ++i) {
+    // Naming each of many tables would slow every call.
+    if (!CheckIsArray(found.operands[i], "").ok())
+      return CheckIsArray(found.operands[i], field_of(i));
+  }
 
   BoundLookup bound;
   bound.buffers = std::move(found.buffers);

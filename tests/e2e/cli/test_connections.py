@@ -44,7 +44,10 @@ def test_mutual_tls_and_tokens(start_daemon, tmp_path):
 def test_tokens(cli, serve, tmp_path):
     token = "the-token-of-team-a"
     serve("--token-file", write_token_file(tmp_path / "tokens.json", {"a": token}))
-    assert "BAD_TOKEN" in cli.error("upload 1")
+    error = cli.error("upload 1")
+    assert "BAD_TOKEN" in error
+    assert "this daemon needs" in error
+    assert "the daemon's JSON" in cli.error("upload 1 --token-file", tmp_path / "tokens.json")
     assert cli.text("upload 1 --name one --token", token) == "@one\n"
 
 
