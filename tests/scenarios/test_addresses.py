@@ -21,12 +21,13 @@ def reduces(daemon):
 
 def test_a_name_gains_a_daemon(connect, start_daemon, dns):
     # The newcomer sorts first, which must not draw the home to it.
-    first = start_daemon("--listen", "127.0.0.2:0")
-    second = start_daemon("--listen", f"127.0.0.1:{first.port}")
-    dns("127.0.0.2")
+    # On 127.0.0.1, some client may have the port already.
+    first = start_daemon("--listen", "127.0.0.3:0")
+    second = start_daemon("--listen", f"127.0.0.2:{first.port}")
+    dns("127.0.0.3")
     client = connect(f"pods.test:{first.port}")
     values = client.upload([1, 2])
-    dns("127.0.0.1", "127.0.0.2")
+    dns("127.0.0.2", "127.0.0.3")
     wait_until(lambda: client.reduce(**CALL) == 3 and reduces(second), "a call to the newcomer")
     lengths = client.upload([2])
     assert values.server == lengths.server == first.address

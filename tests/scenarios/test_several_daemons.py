@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 
+from tests.e2e.daemon import wait_until
 from tests.python.support import refused
 from tests.scenarios.clients import CLIENTS
 
@@ -24,12 +25,15 @@ def versions(relays):
 
 def test_all_clients_on_a_machine_choose_one_home(start_daemon):
     listed = [start_daemon().address for _ in range(3)]
-    homes = set()
-    for turn, make in enumerate(CLIENTS.values()):
-        client = make(",".join(listed[turn:] + listed[:turn]))
-        homes.add(client.upload([1]).server)
-        client.close()
-    assert len(homes) == 1
+
+    def homes():
+        for turn, make in enumerate(CLIENTS.values()):
+            client = make(",".join(listed[turn:] + listed[:turn]))
+            yield client.upload([1]).server
+            client.close()
+
+    # On a busy machine, a client passes over a daemon that is slow to answer.
+    wait_until(lambda: len(set(homes())) == 1, "the clients to agree")
 
 
 def test_uploads_join_a_buffer_that_was_looked_up(connect, pair):

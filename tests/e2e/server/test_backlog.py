@@ -1,5 +1,6 @@
 """Small calls that arrive faster than they are served."""
 
+import os
 import re
 import signal
 
@@ -35,7 +36,17 @@ def send_all_at_once(daemon, *senders):
 def start(start_daemon, tmp_path):
     file = write_token_file(tmp_path / "tokens", TOKENS)
     common = ["--token-file", file, "--max-queued-calls=4096"]
-    return lambda *flags: start_daemon(*common, *flags, backend="cpu")
+
+    def on_two_cores(*flags):
+        """With many, it would serve the calls as fast as one connection brings them."""
+        cores = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, sorted(cores)[:2])
+        try:
+            return start_daemon(*common, *flags, backend="cpu")
+        finally:
+            os.sched_setaffinity(0, cores)
+
+    return on_two_cores
 
 
 def test_a_tenant_does_not_wait_behind_anothers_backlog(start):
