@@ -1,7 +1,7 @@
 """Checks and times lookups in a table that is larger than its GPU. Prints Markdown.
 
-The host must have room for what the GPU cannot hold, and the peers need PyTorch. SEGREDUCE_BIN names
-the folder of the programs.
+The host must have room for what the GPU cannot hold, and the peers need PyTorch. SEGREDUCE_BIN
+names the folder of the programs.
 """
 
 import argparse

@@ -22,6 +22,18 @@ def gpu(programs: Path) -> str:
     return _output(sys.executable, "-m", "tests.bench.kernels.gpu", "--bin", programs)
 
 
+def gpu_sweep(programs: Path) -> str:
+    return _output(sys.executable, "-m", "tests.bench.sweep.gpu", "--bin", programs)
+
+
+def gpu_keys(programs: Path) -> str:
+    return _output(sys.executable, "-m", "tests.bench.keys", "--backend", "cuda")
+
+
+def host_memory(programs: Path) -> str:
+    return _output(sys.executable, "-m", "tests.bench.host_memory")
+
+
 def cpu(programs: Path) -> str:
     return _output(sys.executable, "-m", "tests.bench.sweep.cpu")
 
@@ -51,8 +63,9 @@ def pooling(programs: Path) -> str:
         )
 
 
+_ON_A_GPU = gpu_sweep, gpu, daemon, pooling, gpu_keys, host_memory
 PARTS: dict[str, Callable[[Path], str]] = {
-    part.__name__: part for part in (gpu, daemon, pooling, cpu, cpu_lookup, cpu_keys, disk)
+    part.__name__: part for part in (*_ON_A_GPU, cpu, cpu_lookup, cpu_keys, disk)
 }
 
 

@@ -210,7 +210,6 @@ class Harness:
         ]
         addresses = (ctypes.c_void_p * len(results))(*(result.data_ptr() for result in results))
         ms = median_ms(lambda: self.ours.Reduce(addresses, ctypes.c_void_p(scratch.data_ptr())))
-        del scratch
         for op, result in zip(job.ops, results, strict=True):
             job.verify(op, result)
         moved = sum(array.nbytes for array in [*arrays, *results] if array is not None)
