@@ -39,8 +39,9 @@ RowTiling::RowTiling(const RowJob& job, const GpuModel& gpu) {
                                                             : kCopyBytes;
   if (!by_rows && !job.scattered) unit = kLineBytes;
   pitch = by_rows ? int(Pieces(row_bytes + unit - job.item_bytes, unit)) * unit : row_bytes;
-  if (by_rows)
+  if (by_rows) {
     copies_per_row = Divisor(int(Pieces(row_bytes + kCopyBytes - job.item_bytes, kCopyBytes)));
+  }
   // A range starts within one unit, and its last copy ends within another.
   const int gap_bytes = by_rows ? 0 : 2 * unit;
 

@@ -36,14 +36,13 @@ struct Carries {
   __device__ Total& Head(int block, int64_t column) const { return heads[column * blocks + block]; }
   __device__ Total& Tail(int block, int64_t column) const { return tails[column * blocks + block]; }
 
-  __device__ void WriteSeam(const Walk& walk, const auto& path, int block, int chunks_per_block,
-                            const Cut& from, const Cut& to) const {
+  __device__ void WriteSeam(const Walk& walk, const auto& path, int block, const Cut& from,
+                            const Cut& to) const {
     Seam seam{from.segment, 0, 0, block, from.segment < to.segment};
     if (from.segment < walk.segments) {
       seam.begin = path.Boundary(from.segment);
       seam.length = path.Boundary(from.segment + 1) - seam.begin;
-      seam.first_block =
-          static_cast<int>(path.ChunkOf({from.segment, seam.begin})) / chunks_per_block;
+      seam.first_block = static_cast<int>(path.ChunkOf({from.segment, seam.begin}));
     }
     seams[block] = seam;
   }

@@ -71,20 +71,6 @@ class MergePath {
     return (cut.position - origin_ + cut.segment) / chunk_steps_;
   }
 
-  // One thread's search, for a cut known to lie in the segments [low, high].
-  __device__ Cut Find(int64_t chunk, int64_t low, int64_t high) const {
-    const int64_t step = FirstStepOf(chunk);
-    while (low < high) {
-      const int64_t middle = high - (high - low) / 2;
-      if (StepOf(middle) <= step) {
-        low = middle;
-      } else {
-        high = middle - 1;
-      }
-    }
-    return {low, origin_ + step - low};
-  }
-
   // A whole warp's search for two cuts. Each half tries 16 places at once, since what a search
   // costs is the number of loads that wait for each other.
   __device__ void FindTogether(int64_t from_chunk, int64_t to_chunk, Cut& from, Cut& to) const {

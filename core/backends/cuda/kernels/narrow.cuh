@@ -151,7 +151,7 @@ __global__ void __launch_bounds__(NarrowThreadsResident(sizeof(Tile<Acc>),
   start(base, min(rest, kItems));
   ColumnWalker<Acc> walker(acc, walk, carries, tile, path, from, to);
   if (gridDim.x > 1 && threadIdx.x == 0) {
-    carries.WriteSeam(walk, path, block, 1, from, to);
+    carries.WriteSeam(walk, path, block, from, to);
   }
   do {
     __pipeline_wait_prior(0);

@@ -263,7 +263,7 @@ __global__ void __launch_bounds__(kRowThreads,
   Cut to;
   path.FindTogether(block, block + 1, from, to);
   if (carries.blocks > 1 && first_column == 0 && threadIdx.x == 0) {
-    carries.WriteSeam(walk, path, block, 1, from, to);
+    carries.WriteSeam(walk, path, block, from, to);
   }
   typename Reducer::Tile tile(walk, tiling, first_column, columns, from, to,
                               path.Boundary(from.segment));
