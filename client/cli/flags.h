@@ -20,7 +20,7 @@
 #include "client/cpp/buffer.h"
 #include "proto/status.h"
 
-// The kinds of flag that commands share. CLI11 is slow to compile, so only main.cc includes this.
+// The kinds of flag that commands share.
 namespace segreduce::cli {
 
 template <typename Duration>

@@ -43,7 +43,8 @@ def test_every_released_command_takes_its_flags(release):
         assert set(released) - own - everywhere == set(), command
 
     # The source also has the short forms, which the manual leaves out.
-    literals = re.findall(r'"((?:-\w,)?--[a-z-]+)"', release.text("client/cli/main.cc"))
+    source = "client/cli/main.cc" if release.version == "0.1.0" else "client/cli/command_flags.cc"
+    literals = re.findall(r'"((?:-\w,)?--[a-z-]+)"', release.text(source))
     assert {flag for text in found(literals, "flags") for flag in text.split(",")} <= anywhere
 
 
