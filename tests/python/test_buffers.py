@@ -138,6 +138,13 @@ def test_a_buffer_expires(client):
             client.upload([1], ttl=ttl)
 
 
+def test_ttl_without_keep_and_replace_without_a_name_do_nothing(client):
+    """Release 0.1.0 took both."""
+    assert client.reduce([1, 2], "sum", fixed_length=2, ttl=5).tolist() == [3]
+    with client.upload([1]) as first, client.upload([2], replace=True) as second:
+        assert (first.read().tolist(), second.read().tolist()) == ([1], [2])
+
+
 def test_a_list_of_more_than_one_page(start_daemon):
     with segreduce.Client(start_daemon().address) as client:
         ids = {client.upload([]).id for _ in range(1001)}

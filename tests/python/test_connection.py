@@ -87,6 +87,7 @@ def test_mutual_tls(start_daemon, authority):
     [
         ({"address": []}, "INVALID_ARGUMENT", "empty"),
         ({"address": "http://localhost:1"}, "INVALID_ARGUMENT", "not an address"),
+        ({"address": "/run/socket"}, "INVALID_ARGUMENT", "write 'local:/run/socket'"),
         ({"timeout": 0}, "INVALID_ARGUMENT", "timeout"),
         ({"tls_ca": "no-such-file"}, "BAD_FILE", "no-such-file"),
         ({"tls_ca": b"\x30\x82"}, "BAD_FILE", "PEM"),

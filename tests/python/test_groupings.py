@@ -234,6 +234,24 @@ def test_a_grouping_is_an_entry_in_the_catalog(client):
     assert client.buffers() == []
 
 
+def test_where_leaves_items_out(client):
+    with client.group([7, 3, 7, 5], where=[True, True, False, False]) as by:
+        assert (by.keys.tolist(), bit_sums(client, by, 4)) == ([3, 7], [2, 1])
+    with client.group(["b", None, "a", "c"], where=pd.array([True, True, True, None])) as by:
+        assert (by.keys.tolist(), bit_sums(client, by, 4)) == (["a", "b"], [4, 1])
+    with client.upload([7, 3]) as keys, client.upload([False, True], "mask") as mask:
+        for given in (keys, [7, 3]):
+            with client.group(given, where=client.buffer("mask")) as by:
+                assert by.keys.tolist() == [3]
+        with refused("UNSUPPORTED", "keys has nulls, so where cannot be a buffer"):
+            client.group(["a", None], where=mask)
+    for keys in ([1, 2], ["a", None]):
+        with refused("SHAPE_MISMATCH", "where"):
+            client.group(keys, where=[True])
+    with refused("UNSUPPORTED", "where must have bools"):
+        client.group([1, 2], where=[1.0, 0.0])
+
+
 def test_only_a_grouping_groups(client):
     with refused("UNSUPPORTED", "by is a list; pass client.group(keys)"):
         client.reduce([1], "sum", by=["a"])
@@ -251,6 +269,10 @@ def test_a_grouping_is_made_beside_its_keys(start_daemon):
         assert client.group(there, "g").server == addresses[1]
         with refused("BUFFERS_APART"):
             client.group(there, server=addresses[0])
+        mask = client.upload([True, False], server=addresses[1])
+        assert client.group([3, 3], where=mask).server == addresses[1]
+        with refused("BUFFERS_APART"):
+            client.group(here, where=mask)
         with refused("NAME_TAKEN"):
             client.group(here, "g")
         client.group(here, "g", replace=True)
@@ -266,6 +288,8 @@ def test_labels_that_make_no_sense_are_an_error(labels):
 def test_the_async_client_groups(address):
     async def main():
         async with segreduce.AsyncClient(address) as client:
+            async with await client.group(["b", "a", "b"], where=[True, False, True]) as by:
+                assert by.keys.tolist() == ["b"]
             async with await client.group(["b", "a", "b"], "async"):
                 by = await client.grouping("async")
                 assert by.keys.tolist() == ["a", "b"]

@@ -57,6 +57,12 @@ def test_packed_rows_keep_their_values(small_client, layout, bits, width):
         assert_array_equal(table[6:9].read(), [values[6], *new_values])
 
 
+def test_plain_storage_is_the_default_by_its_name(client):
+    with client.upload(np.int8([1, 2]), storage="plain") as buffer:
+        assert buffer.storage is None
+        assert_array_equal(buffer.read(), np.int8([1, 2]), strict=True)
+
+
 def test_a_refused_write_changes_nothing(small_client):
     bad = ROWS.copy()
     bad[-1, 3] = np.inf
@@ -75,8 +81,9 @@ def test_a_refused_write_changes_nothing(small_client):
 def test_bad_arguments(small_client):
     with refused("UNSUPPORTED", "storage must be"):
         small_client.upload(ROWS, storage="int2")
-    with refused("UNSUPPORTED", "int8 already"):
-        small_client.upload(pack("torch", 8, 2)[0], storage="int4")
+    for storage in ("int4", "plain"):
+        with refused("UNSUPPORTED", "int8 already"):
+            small_client.upload(pack("torch", 8, 2)[0], storage=storage)
     with refused("LIMIT_EXCEEDED", "whole rows"):
         small_client.upload(np.zeros((1, 20_000)), storage="int8")
     with refused("UNSUPPORTED", "bits"):

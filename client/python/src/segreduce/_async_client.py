@@ -101,7 +101,7 @@ class AsyncTransaction:
         device: int | None = None,
         ttl: float | None = None,
         progress: Progress = False,
-        storage: Literal["int8", "int4"] | None = None,
+        storage: Literal["plain", "int8", "int4"] | None = None,
         durable: bool | None = None,
         spread: bool = False,
     ) -> AsyncBuffer:
@@ -181,6 +181,7 @@ class AsyncClient(BaseClient):
         keys: Any,
         name: str | None = None,
         *,
+        where: Any = None,
         replace: bool = False,
         device: int | None = None,
         server: str | None = None,
@@ -188,7 +189,8 @@ class AsyncClient(BaseClient):
         progress: Progress = False,
     ) -> AsyncGrouping:
         options, session = group_request(name, replace, device, ttl), self._session
-        return AsyncGrouping(await session.groupings.make(keys, options, server, progress), session)
+        groups = await session.groupings.make(keys, where, options, server, progress)
+        return AsyncGrouping(groups, session)
 
     async def grouping(self, name: str, *, server: str | None = None) -> AsyncGrouping:
         return AsyncGrouping(await self._session.groupings.find(name, server), self._session)
@@ -229,7 +231,7 @@ class AsyncClient(BaseClient):
         server: str | None = None,
         ttl: float | None = None,
         progress: Progress = False,
-        storage: Literal["int8", "int4"] | None = None,
+        storage: Literal["plain", "int8", "int4"] | None = None,
         durable: bool | None = None,
         spread: bool = False,
     ) -> AsyncBuffer:

@@ -110,7 +110,7 @@ class Transaction:
         device: int | None = None,
         ttl: float | None = None,
         progress: Progress = False,
-        storage: Literal["int8", "int4"] | None = None,
+        storage: Literal["plain", "int8", "int4"] | None = None,
         durable: bool | None = None,
         spread: bool = False,
     ) -> Buffer:
@@ -197,6 +197,7 @@ class Client(BaseClient):
         keys: Any,
         name: str | None = None,
         *,
+        where: Any = None,
         replace: bool = False,
         device: int | None = None,
         server: str | None = None,
@@ -206,11 +207,13 @@ class Client(BaseClient):
         """Sorts keys once, for any number of reduces with `by=`.
 
         `keys` has one for each item: integers, perhaps in a buffer; strings, categoricals, times or
-        other numbers; or a table or list of such columns. An item with a null key is in no group.
+        other numbers; or a table or list of such columns. `where` has a bool for each item. An item
+        that is false there, or has a null key, is in no group.
         The other arguments are as for `upload`.
         """
         options, session = group_request(name, replace, device, ttl), self._session
-        return Grouping(complete(session.groupings.make(keys, options, server, progress)), session)
+        groups = complete(session.groupings.make(keys, where, options, server, progress))
+        return Grouping(groups, session)
 
     def grouping(self, name: str, *, server: str | None = None) -> Grouping:
         """The grouping that has this name now. It does not stand for one that replaces it."""
@@ -266,7 +269,7 @@ class Client(BaseClient):
         server: str | None = None,
         ttl: float | None = None,
         progress: Progress = False,
-        storage: Literal["int8", "int4"] | None = None,
+        storage: Literal["plain", "int8", "int4"] | None = None,
         durable: bool | None = None,
         spread: bool = False,
     ) -> Buffer:
@@ -279,7 +282,7 @@ class Client(BaseClient):
             server: One of the client's addresses. By default its uploads share one daemon.
             ttl: Seconds it outlives its last use; None for the default, math.inf for no limit.
             progress: True for a bar, or a function of the bytes done and the bytes in all.
-            storage: Quantise each row. The buffer is then f32, whatever the array's type.
+            storage: "int8" or "int4" quantises each row, and makes the buffer f32.
             durable: Outlast the daemon. By default, only if the buffer that it replaces did.
             spread: Share it among the devices, and put what they cannot hold in host memory.
         """

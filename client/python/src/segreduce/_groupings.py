@@ -49,17 +49,23 @@ class Groupings:
         self._uploader = uploader
 
     async def make(
-        self, keys: Any, options: group_pb2.GroupRequest, server: Any, progress: Progress
+        self,
+        keys: Any,
+        where: Any,
+        options: group_pb2.GroupRequest,
+        server: Any,
+        progress: Progress,
     ) -> Groups:
         check_progress(progress)
-        router, operands = self._router, key_operands(keys)
+        router, operands = self._router, key_operands(keys, where)
         target = None if server is None else await router.chosen(server)
-        resident = await self._names.pin([o for o in operands.values() if isinstance(o, Handle)])
-        if resident:
-            operands["keys"] = resident[0]
-            holder = await router.daemon_of(resident[0])
+        handles = {field: o for field, o in operands.items() if isinstance(o, Handle)}
+        resident = await self._names.pin(list(handles.values()))
+        operands.update(zip(handles, resident, strict=True))
+        if holder := await router.holder(resident):
             if target not in (None, holder):
-                message = f"the grouping is to be on {server}, but keys is on {holder.label}"
+                fields = " and ".join(handles)
+                message = f"the grouping is to be on {server}, but {holder.label} has its {fields}"
                 raise Error(grpc.StatusCode.FAILED_PRECONDITION, "BUFFERS_APART", message)
             target = holder
         versions = (

@@ -14,6 +14,7 @@ from segreduce._error import invalid
 from segreduce._handle import Operand, Resident, handle_of
 from segreduce._inputs import guarded, host_array, read_numbers
 from segreduce._labels import Dictionary, encode_labels
+from segreduce._masks import mask_of, without_nulls
 from segreduce._numbers import Numbers
 from segreduce._sources import columns_in, row_for
 from segreduce._times import is_time
@@ -24,8 +25,20 @@ class _Coded(NamedTuple):
     codes: Array  # Each item's entry, or -1 for a null.
 
 
-def key_operands(source: Any) -> dict[str, Operand]:
+def key_operands(source: Any, where: Any) -> dict[str, Operand]:
     """By their fields in GroupRequest."""
+    operands = _operands_of_keys(source)
+    if where is None:
+        return operands
+    mask, present = mask_of(where), operands.get("where")
+    if isinstance(present, HostArray):
+        if not isinstance(mask, HostArray):
+            raise invalid("UNSUPPORTED", "keys has nulls, so where cannot be a buffer")
+        mask = without_nulls(mask, ~present.data, None)
+    return operands | {"where": mask}
+
+
+def _operands_of_keys(source: Any) -> dict[str, Operand]:
     if (handle := handle_of(source)) is not None:
         return {"keys": handle}
     listed = _columns(source)

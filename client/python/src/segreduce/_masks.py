@@ -1,4 +1,4 @@
-"""The mask of a reduce: the caller's `where`, and the nulls of values that have no NaN for them."""
+"""Masks: the caller's `where`, and the nulls of keys or values that have no NaN for them."""
 
 from __future__ import annotations
 

@@ -27,6 +27,7 @@ from segreduce.v1 import buffer_pb2
 TEMPORARY = lifetime(30 * 60)
 # After one of these, no attempt at the commit can have succeeded.
 _CERTAIN_REFUSALS = ("READ_ONLY", "BUFFER_LOST", "DISK_FULL", "STORE_FAILED")
+_STORAGE_NAMES = ("plain", *WIRE_STORAGES)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,8 +65,9 @@ class Upload:
             "durable": None if durable is None else flag(durable, "durable"),
             "spread": flag(spread, "spread"),
         }
-        if not (storage is None or (isinstance(storage, str) and storage in WIRE_STORAGES)):
-            raise invalid("UNSUPPORTED", f"storage must be 'int8', 'int4' or None, not {storage!r}")
+        if not (storage is None or (isinstance(storage, str) and storage in _STORAGE_NAMES)):
+            message = f"storage must be one of {', '.join(_STORAGE_NAMES)}, not {storage!r}"
+            raise invalid("UNSUPPORTED", message)
         if isinstance(source, Quantized):
             if storage not in (None, source.storage):
                 message = f"array is {source.storage} already, so storage cannot be {storage!r}"
@@ -75,9 +77,10 @@ class Upload:
         if array.has_nan_beside_nulls:
             message = "array has both nulls and NaN, which a buffer cannot tell apart; fill either"
             raise invalid("UNSUPPORTED", message)
-        if storage is not None:
-            array = array.cast("f32", "array")
-            check_finite(array.data, "array")
+        if storage not in WIRE_STORAGES:
+            return cls(array, has_nulls=array.has_nulls, **options)
+        array = array.cast("f32", "array")
+        check_finite(array.data, "array")
         return cls(array, storage=storage, has_nulls=array.has_nulls, **options)
 
 
