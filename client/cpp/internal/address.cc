@@ -56,6 +56,15 @@ absl::StatusOr<Address> LocalAddress(std::string_view path) {
                   Printable(path), kLongest));
 }
 
+absl::Status NoAddress(const std::string& text) {
+  const std::string shown = Printable(std::string(absl::StripAsciiWhitespace(text)));
+  const bool is_path =
+      shown.starts_with('/') || shown.starts_with("./") || shown.starts_with("../");
+  return absl::InvalidArgumentError(fmt::format(
+      "'{}' is not an address of the form host:port{}", shown,
+      is_path ? fmt::format("; for a local socket, write '{}{}'", kLocalScheme, shown) : ""));
+}
+
 }  // namespace
 
 std::string Address::text() const {
@@ -126,8 +135,7 @@ absl::StatusOr<std::vector<Address>> ParseAddresses(std::string_view list) {
       continue;
     }
     if (address.host.empty() || address.port < 1 || address.port > 65535) {
-      return absl::InvalidArgumentError(
-          fmt::format("'{}' is not an address of the form host:port", Printable(text)));
+      return NoAddress(text);
     }
     addresses.push_back(std::move(address));
   }

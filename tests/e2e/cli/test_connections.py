@@ -155,3 +155,10 @@ def test_separate_commands_meet_on_one_daemon(cli, start_daemon):
     cli.text(f"{server} upload 1,2,3 --name three")
     cli.text(f"{server} upload 1,2 --name parts")
     assert cli.values(f"{server} reduce --values @three --lengths @parts --op sum") == [1, 5]
+
+
+@GRPC_ONLY
+def test_a_bare_path_gets_a_hint(cli, daemon):
+    for path in (daemon.socket_path, "./socket"):
+        assert f"write 'local:{path}'" in cli.error("devices --server", path)
+    assert "local:" not in cli.error("devices --server localhost:0")
