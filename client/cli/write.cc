@@ -12,14 +12,15 @@ namespace {
 // In the buffer's type. As many numbers as it is wide are one row, even without brackets.
 absl::StatusOr<LocalArray> RowsFor(const client::Buffer& buffer, const std::string& text,
                                    InputLoader& loader) {
-  SEGREDUCE_ASSIGN_OR_RETURN(LoadedArray loaded, loader.LoadLocal(text, buffer.spec.dtype));
+  absl::StatusOr<LoadedArray> loaded = loader.LoadLocal(text, buffer.spec.dtype);
+  SEGREDUCE_RETURN_IF_ERROR(loaded.status());
   const auto make_row = [&](auto& rows) {
     if (rows.spec.rank == 1 && rows.spec.rows == buffer.spec.width) {
       rows.spec = buffer.spec.WithRows(1);
     }
   };
-  std::visit(make_row, loaded.array);
-  return std::move(loaded.array);
+  std::visit(make_row, loaded->array);
+  return std::move(loaded->array);
 }
 
 }  // namespace
