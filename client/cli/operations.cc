@@ -51,6 +51,13 @@ constexpr std::array kOptionRows = {
                 to.ddof = ddof.value_or(0);
                 return ddof.has_value();
               }},
+    OptionRow{"out-dtype", "f16, bf16 or f32",
+              [](std::string_view value, Operation& to) {
+                const auto* row = std::ranges::find(kDTypes, value, &DTypeInfo::name);
+                if (row == kDTypes.end() || !IsRoundedType(row->dtype)) return false;
+                to.result_type = row->dtype;
+                return true;
+              }},
     OptionRow{"skip-nan", "true or false",
               [](std::string_view value, Operation& to) { return SetFlag(value, to.skip_nan); }},
     OptionRow{"absolute", "true or false",

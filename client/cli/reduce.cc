@@ -33,9 +33,9 @@ absl::StatusOr<std::vector<Operation>> OperationsOf(const ReduceArguments& argum
     }
     SEGREDUCE_ASSIGN_OR_RETURN(Operation operation, ParseOperation(word, defaults));
     // Beside other results, positions and counts stay whole.
-    if (arguments.operations.size() == 1 || InfoOf(operation.op).result != ResultRule::kPosition) {
-      operation.result_type = arguments.out_dtype;
-    }
+    const bool stays_whole =
+        arguments.operations.size() > 1 && InfoOf(operation.op).result == ResultRule::kPosition;
+    if (!operation.result_type && !stays_whole) operation.result_type = arguments.out_dtype;
     operations.push_back(operation);
   }
   if (arguments.q) SEGREDUCE_RETURN_IF_ERROR(CheckIsRead("q", operations));

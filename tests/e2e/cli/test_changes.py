@@ -79,6 +79,7 @@ def test_rows_that_are_quantised_already(cli, flags, row):
         ("1 --width 3", "--packed"),
         ("[[1,2]] --packed torch --storage int8", "u8"),
         ("1 --durable", "--name"),
+        ("1 --replace", "--replace requires --name"),
         ("1 --name a --durable --no-durable", "excludes"),
         ("1 --name a --durable", "--state-dir"),
         ("@a", "not a buffer"),

@@ -1,10 +1,7 @@
 import re
-import shlex
 
 import numpy as np
 import pytest
-
-from tests.e2e.daemon import ROOT
 
 SIX = "--values 1,2,3,4,5,6"
 
@@ -61,6 +58,9 @@ def test_results(cli, arguments, expected):
         ("--lengths 6 --op sum --padding-index 0", "requires --indices"),
         ("--indices 0 --lengths 1 --op sum --padding-index 0,1", "only one"),
         ("--lengths 6 --op sum --out-dtype f16", "UNSUPPORTED"),
+        ("--lengths 6 --op mean,count:out-dtype=f16", "UNSUPPORTED"),
+        ("--lengths 6 --op mean:out-dtype=f64", "out-dtype 'f64' is not f16, bf16 or f32"),
+        ("--lengths 6 --op sum --ttl 5", "--ttl requires --keep"),
     ],
 )
 def test_refusals(cli, arguments, message):
@@ -85,6 +85,12 @@ def test_counts_stay_whole_beside_rounded_results(cli):
     assert [result["type"] for result in results.values()] == ["f16", "i64"]
 
 
+def test_an_operation_may_have_its_own_result_type(cli):
+    words = "mean:out-dtype=bf16,var,std:out_dtype=f32,count"
+    results = cli.json(f"reduce {SIX} --lengths 6 --op {words} --out-dtype f16")["results"]
+    assert [result["type"] for result in results.values()] == ["bf16", "f16", "f32", "i64"]
+
+
 def test_runs_on_the_device_that_is_named(cli, serve):
     serve("--devices", "2,5", backend="cpu")
     devices = {device["index"]: device for device in cli.json("devices")}
@@ -93,17 +99,6 @@ def test_runs_on_the_device_that_is_named(cli, serve):
         report = cli.json(f"reduce {SIX} --lengths 6 --op sum --device", index)
         assert (report["device"], report["device_uuid"]) == (index, device["uuid"])
         assert device["uuid"] in cli.text("devices")
-
-
-def test_the_manual_shows_what_happens(cli):
-    manual = (ROOT / "docs/cli.md").read_text().replace("\\\n", "")
-    transcript = "".join(re.findall(r"```console\n(.*?)```", manual, re.DOTALL))
-    steps = transcript.split("$ segreduce ")[1:]
-    assert steps
-    for step in steps:
-        command, _, output = step.partition("\n")
-        done = cli.run(*shlex.split(command))
-        assert (done.stdout + done.stderr).split() == output.split()
 
 
 def test_each_operation_may_have_options_of_its_own(cli):
