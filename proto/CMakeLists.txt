@@ -18,7 +18,7 @@ target_compile_options(segreduce_messages PRIVATE -w)
 set_target_properties(segreduce_messages PROPERTIES UNITY_BUILD OFF)
 
 segreduce_library(proto
-  SOURCES convert.cc status.cc wire.cc
+  SOURCES convert.cc labels.cc status.cc wire.cc
   PUBLIC segreduce_messages segreduce_reduce
   PRIVATE fmt::fmt)
 

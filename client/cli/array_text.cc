@@ -6,6 +6,9 @@
 #include <cmath>
 #include <cstring>
 
+#include "absl/strings/str_replace.h"
+#include "proto/status.h"
+
 namespace segreduce::cli {
 namespace {
 
@@ -40,13 +43,33 @@ std::string NumberAsJson(T number) {
   return Json(std::is_same_v<T, float> ? std::stod(NumberAsText(number)) : number).dump();
 }
 
-// Writes a source's elements in order.
+enum class Dialect : uint8_t { kPlain, kCsv, kJson };
+
+std::string Escaped(const std::string& cell) {
+  return Printable(absl::StrReplaceAll(cell, {{"\\", "\\\\"}}), SIZE_MAX);
+}
+
+std::string StringAs(Dialect dialect, const std::string& cell, bool is_binary) {
+  if (dialect == Dialect::kPlain) return Escaped(cell);
+  if (dialect == Dialect::kJson) return JsonText(is_binary ? Escaped(cell) : cell);
+  if (cell.find_first_of(",\"\r\n") == cell.npos) return cell;
+  return fmt::format("\"{}\"", absl::StrReplaceAll(cell, {{"\"", "\"\""}}));
+}
+
+// Writes an array's elements in order.
 class ElementWriter {
  public:
-  ElementWriter(const client::ArraySource& source, bool as_json)
-      : source_(source), as_json_(as_json), unread_bytes_(source.spec.bytes()) {}
+  ElementWriter(const OutputArray& array, Dialect dialect)
+      : source_(array.elements),
+        texts_(array.texts),
+        dialect_(dialect),
+        unread_bytes_(source_.spec.bytes()) {}
 
   absl::Status WriteNext(TextBuffer& to) {
+    if (texts_) {
+      to.text() += StringAs(dialect_, texts_->cells[next_++], texts_->is_binary);
+      return to.FlushIfFull();
+    }
     if (next_ == piece_.size()) {
       piece_.resize(std::min(unread_bytes_, kTextPieceBytes));
       SEGREDUCE_RETURN_IF_ERROR(source_.read(piece_));
@@ -68,11 +91,12 @@ class ElementWriter {
  private:
   template <typename T>
   std::string Format(T number) const {
-    return as_json_ ? NumberAsJson(number) : NumberAsText(number);
+    return dialect_ == Dialect::kJson ? NumberAsJson(number) : NumberAsText(number);
   }
 
   const client::ArraySource& source_;
-  bool as_json_;
+  const std::optional<TextColumn>& texts_;
+  Dialect dialect_;
   int64_t unread_bytes_;
   std::vector<std::byte> piece_;
   size_t next_ = 0;
@@ -103,7 +127,8 @@ absl::Status WriteTable(const Output& output, char between_arrays, char between_
   }
   std::vector<ElementWriter> writers;
   writers.reserve(output.arrays.size());
-  for (const OutputArray& array : output.arrays) writers.emplace_back(array.elements, false);
+  const Dialect dialect = between_arrays == ',' ? Dialect::kCsv : Dialect::kPlain;
+  for (const OutputArray& array : output.arrays) writers.emplace_back(array, dialect);
   for (int64_t row = 0; row < spec.rows; ++row) {
     for (ElementWriter& writer : writers) {
       for (int64_t column = 1; column <= spec.width; ++column) {
@@ -136,14 +161,20 @@ std::string MembersOf(const Json& object) {
 }
 
 absl::Status WriteJsonArray(const OutputArray& array, TextBuffer& to) {
-  to.text() += fmt::format(R"({{{},"values":)", MembersOf(ToJson(array.spec, array.row_shape)));
-  ElementWriter elements(array.elements, true);
+  to.text() += fmt::format(R"({{{},"values":)", MembersOf(ToJson(array)));
+  ElementWriter elements(array, Dialect::kJson);
   SEGREDUCE_RETURN_IF_ERROR(WriteNestedLists(FullShape(array.spec, array.row_shape), elements, to));
   to.text() += '}';
   return absl::OkStatus();
 }
 
 }  // namespace
+
+Json ToJson(const OutputArray& array) {
+  Json json = ToJson(array.spec, array.row_shape);
+  if (array.texts) json["type"] = array.texts->is_binary ? "bytes" : "text";
+  return json;
+}
 
 absl::Status WritePlainText(const Output& output, const TextSink& sink) {
   return WriteTable(output, '\t', ' ', sink);

@@ -233,9 +233,10 @@ CLI::App* AddGroup(CLI::App& app, GroupArguments& to) {
   return &group;
 }
 
-CLI::App* AddGroups(CLI::App& app, std::string& grouping) {
+CLI::App* AddGroups(CLI::App& app, std::string& grouping, std::string& output) {
   CLI::App* groups = app.add_subcommand("groups", "List a grouping's keys and their counts");
   groups->add_option("grouping", grouping, "@name")->required();
+  groups->add_option("-o,--output", output, "A file: .csv, .tsv, .txt, .json, or for numbers .npz");
   return groups;
 }
 

@@ -21,7 +21,7 @@ void AddConnection(CLI::App& app, Session& session);
 CLI::App* AddReduce(CLI::App& app, ReduceArguments& to);
 CLI::App* AddLookup(CLI::App& app, LookupArguments& to);
 CLI::App* AddGroup(CLI::App& app, GroupArguments& to);
-CLI::App* AddGroups(CLI::App& app, std::string& grouping);
+CLI::App* AddGroups(CLI::App& app, std::string& grouping, std::string& output);
 CLI::App* AddUpload(CLI::App& app, UploadArguments& to);
 CLI::App* AddDownload(CLI::App& app, std::string& buffer, std::string& output);
 CLI::App* AddWrite(CLI::App& app, WriteArguments& to);

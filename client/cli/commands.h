@@ -117,7 +117,8 @@ struct BenchArguments {
 absl::Status Reduce(const Session& session, const ReduceArguments& arguments);
 absl::Status Lookup(const Session& session, const LookupArguments& arguments);
 absl::Status Group(const Session& session, const GroupArguments& arguments);
-absl::Status ListGroups(const Session& session, const std::string& buffer);
+absl::Status ListGroups(const Session& session, const std::string& buffer,
+                        const std::string& output);
 absl::Status Upload(const Session& session, const UploadArguments& arguments);
 absl::Status Commit(const Session& session, const TransactionArguments& arguments);
 absl::Status Write(const Session& session, const WriteArguments& arguments);

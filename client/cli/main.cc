@@ -42,7 +42,9 @@ class CommandLine {
     commands_[AddReduce(app, reduce_)] = [this] { return Reduce(session_, reduce_); };
     commands_[AddLookup(app, lookup_)] = [this] { return Lookup(session_, lookup_); };
     commands_[AddGroup(app, group_)] = [this] { return Group(session_, group_); };
-    commands_[AddGroups(app, buffer_)] = [this] { return ListGroups(session_, buffer_); };
+    commands_[AddGroups(app, buffer_, output_)] = [this] {
+      return ListGroups(session_, buffer_, output_);
+    };
     commands_[AddUpload(app, upload_)] = [this] { return Upload(session_, upload_); };
     commands_[AddDownload(app, buffer_, output_)] = [this] {
       return Download(session_, buffer_, output_);

@@ -48,7 +48,7 @@ OutputFile::~OutputFile() {
 absl::Status OutputFile::CheckHolds(size_t arrays) const {
   if (arrays <= 1 || format_ != nullptr) return absl::OkStatus();
   return absl::InvalidArgumentError(
-      "with several --op, --output must end in .npz, .csv, .tsv, .txt or .json");
+      "for several arrays, --output must end in .npz, .csv, .tsv, .txt or .json");
 }
 
 absl::StatusOr<client::ArraySink> OutputFile::Add(const std::string& name, const ArraySpec& spec,
@@ -72,20 +72,44 @@ absl::StatusOr<client::ArraySink> OutputFile::Add(const std::string& name, const
 absl::Status OutputFile::Finish(const Json& report) {
   for (const auto& writer : writers_) SEGREDUCE_RETURN_IF_ERROR(writer->Finish());
   if (format_ == nullptr) return absl::OkStatus();
+  if (format_->write_text == nullptr) return WriteArchive();
   output_.report = report;
-  return format_->write_text != nullptr ? WriteText() : WriteArchive();
-}
-
-absl::Status OutputFile::WriteText() {
   for (OutputArray& array : output_.arrays) {
     SEGREDUCE_ASSIGN_OR_RETURN(const std::shared_ptr<ArrayReader> reader,
                                OpenNpy(StagedPath(array.name)));
     array.elements = SourceOf(reader);
   }
+  return WriteText(output_);
+}
+
+absl::Status OutputFile::Write(const Output& output) {
+  SEGREDUCE_RETURN_IF_ERROR(CheckHolds(output.arrays.size()));
+  if (format_ != nullptr && format_->write_text != nullptr) {
+    // So that from here an interrupt leaves no partial file.
+    SEGREDUCE_RETURN_IF_ERROR(CheckInterrupt());
+    return WriteText(output);
+  }
+  for (const OutputArray& array : output.arrays) {
+    if (array.texts) {
+      return absl::InvalidArgumentError(
+          fmt::format("{} has strings or times, so --output must end in .csv, .tsv, .txt or .json",
+                      array.name));
+    }
+    SEGREDUCE_ASSIGN_OR_RETURN(const client::ArraySink sink,
+                               Add(array.name, array.spec, array.row_shape));
+    std::vector<std::byte> bytes(array.spec.bytes());
+    if (bytes.empty()) continue;
+    SEGREDUCE_RETURN_IF_ERROR(array.elements.read(bytes));
+    SEGREDUCE_RETURN_IF_ERROR(sink(bytes));
+  }
+  return Finish();
+}
+
+absl::Status OutputFile::WriteText(const Output& output) const {
   AtomicFile file(path_);
   SEGREDUCE_RETURN_IF_ERROR(file.Open());
   SEGREDUCE_RETURN_IF_ERROR(
-      format_->write_text(output_, [&file](std::string_view text) { return file.Append(text); }));
+      format_->write_text(output, [&file](std::string_view text) { return file.Append(text); }));
   return file.Commit();
 }
 

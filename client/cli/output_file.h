@@ -25,6 +25,8 @@ class OutputFile {
                                         const std::vector<int64_t>& row_shape);
   // `report` is that of Output.
   absl::Status Finish(const Json& report = nullptr);
+  // In place of Add and Finish, for arrays that are at hand.
+  absl::Status Write(const Output& output);
 
  private:
   struct Format;
@@ -33,7 +35,7 @@ class OutputFile {
     return staging_ / (name + ".npy");
   }
   absl::Status WriteArchive() const;
-  absl::Status WriteText();
+  absl::Status WriteText(const Output& output) const;
 
   const std::filesystem::path path_;
   const Format* format_ = nullptr;  // Null for .npy.

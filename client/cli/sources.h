@@ -18,13 +18,17 @@ inline client::ArraySource SourceOf(const std::shared_ptr<ArrayReader>& reader) 
           }};
 }
 
-// `array` must outlive the source.
-inline client::ArraySource SourceOf(const client::HostArray& array) {
-  const auto* next = static_cast<const std::byte*>(array.view().data);
-  return {array.spec(), [next](std::span<std::byte> to) mutable {
+// The elements must outlive the source.
+inline client::ArraySource SourceOf(const ArrayView& array) {
+  const auto* next = static_cast<const std::byte*>(array.data);
+  return {array.spec, [next](std::span<std::byte> to) mutable {
             std::memcpy(to.data(), std::exchange(next, next + to.size()), to.size());
             return absl::OkStatus();
           }};
+}
+
+inline client::ArraySource SourceOf(const client::HostArray& array) {
+  return SourceOf(array.view());
 }
 
 }  // namespace segreduce::cli

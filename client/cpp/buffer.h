@@ -22,6 +22,7 @@ struct Grouping {
   // Where the daemon says that these parts begin in the buffer.
   int64_t offsets_begin = 0;
   int64_t keys_begin = 0;
+  int64_t labels_begin = 0;
 };
 
 // Describes an array that stays on a daemon. Copying or dropping this does nothing there.

@@ -27,6 +27,8 @@ inline Segments GroupedBy(const Buffer& buffer) {
 struct Groups {
   HostArray keys;   // Ascending. i64, or u64 if they came in an unsigned type.
   HostArray sizes;  // i64
+  // u8, as GroupCall had them, or empty. From Python they are the Labels of group.proto.
+  HostArray labels;
 };
 
 // Where a call ran, and where its time went inside the daemon.

@@ -57,6 +57,14 @@ TEST_P(Keys, AGroupingFoundByNameFollowsIt) {
               ElementsAre(4, 3));
 }
 
+TEST_P(Keys, AGroupingGivesBackItsLabels) {
+  const Buffer labelled = Must(client_.Group({.keys = Ints{2, 1}, .labels = Flags{7, 8, 9}}));
+  EXPECT_THAT(Elements<uint8_t>(Must(client_.DownloadGroups(labelled)).labels),
+              ElementsAre(7, 8, 9));
+  const Buffer bare = Must(client_.Group({Ints{2, 1}}));
+  EXPECT_EQ(Must(client_.DownloadGroups(bare)).labels.spec().rows, 0);
+}
+
 TEST_P(Keys, AnArrayIsNoGrouping) {
   const Buffer array = Must(client_.Upload(Flags{1}));
   EXPECT_EQ(ReasonOf(client_.DownloadGroups(array)), "UNSUPPORTED");

@@ -137,7 +137,7 @@ absl::StatusOr<Groups> Client::DownloadGroups(const Buffer& buffer,
   SEGREDUCE_ASSIGN_OR_RETURN(const Buffer pinned, Pin(*router_, buffer, deadline));
   if (!pinned.grouping)
     return Error(reason::kUnsupported, "the buffer is an array, not a grouping");
-  const auto& [shape, offsets_begin, keys_begin] = *pinned.grouping;
+  const auto& [shape, offsets_begin, keys_begin, labels_begin] = *pinned.grouping;
   const auto fetch = [&](int64_t begin, const ArraySpec& spec) -> absl::StatusOr<HostArray> {
     SEGREDUCE_ASSIGN_OR_RETURN(
         HostArray bytes,
@@ -150,7 +150,11 @@ absl::StatusOr<Groups> Client::DownloadGroups(const Buffer& buffer,
   SEGREDUCE_ASSIGN_OR_RETURN(const std::span<int64_t> entries, sizes.AsWritable<int64_t>());
   for (int64_t i = 0; i < shape.groups; ++i) entries[i] = entries[i + 1] - entries[i];
   sizes.spec_.rows = shape.groups;
-  return Groups{std::move(keys), std::move(sizes)};
+  const ArraySpec label_spec = shape.labels().spec;
+  SEGREDUCE_ASSIGN_OR_RETURN(HostArray labels, label_spec.rows > 0
+                                                   ? fetch(labels_begin, label_spec)
+                                                   : HostArray::Allocate(label_spec));
+  return Groups{std::move(keys), std::move(sizes), std::move(labels)};
 }
 
 }  // namespace segreduce::client

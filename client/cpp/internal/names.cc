@@ -109,7 +109,8 @@ absl::StatusOr<Buffer> DecodeBuffer(const v1::Buffer& message, const Daemon& dae
   std::optional<Grouping> grouping;
   if (const v1::Grouping& parts = message.grouping(); message.has_grouping()) {
     SEGREDUCE_ASSIGN_OR_RETURN(const GroupingShape shape, Decode(parts));
-    grouping = Grouping{shape, parts.offsets().begin(), parts.keys().begin()};
+    grouping =
+        Grouping{shape, parts.offsets().begin(), parts.keys().begin(), parts.labels().begin()};
   }
   return Buffer{.id = message.id(),
                 .name = message.name(),
