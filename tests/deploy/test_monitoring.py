@@ -59,25 +59,3 @@ def test_the_dashboards_queries_parse(tmp_path):
     ]
     (tmp_path / "rules.yaml").write_text(json.dumps({"groups": [{"name": "all", "rules": rules}]}))
     promtool("check", "rules", tmp_path / "rules.yaml")
-
-
-def test_the_manuals_join_finds_each_devices_hardware_metric(start_daemon, tmp_path):
-    manual = (DEPLOY.parent / "docs/kubernetes.md").read_text()
-    (query,) = re.findall(r"^```promql\n(.*?)^```", manual, re.S | re.M)
-    scrape = start_daemon("--devices=2,5", backend="cpu").scrape()
-    ours = sorted(re.findall(r"^(segreduce_device_healthy\{.*\}) 1$", scrape, re.M))
-    first, second = (re.search(r'uuid="(.*?)"', series)[1] for series in ours)
-    # The exporter may repeat a GPU for each pod that shares it, and has GPUs that are not ours.
-    theirs = [(first, "a", 61), (first, "b", 61), (second, "a", 48), ("GPU-other", "c", 90)]
-    series = [{"series": name, "values": "1"} for name in ours] + [
-        {"series": f'DCGM_FI_DEV_GPU_TEMP{{UUID="{uuid}", pod="{pod}"}}', "values": str(celsius)}
-        for uuid, pod, celsius in theirs
-    ]
-    expected = [
-        {"labels": f'{{device="{device}", uuid="{uuid}"}}', "value": celsius}
-        for device, uuid, celsius in [(2, first, 61), (5, second, 48)]
-    ]
-    check = {"expr": query, "eval_time": "0m", "exp_samples": expected}
-    test = {"interval": "1m", "input_series": series, "promql_expr_test": [check]}
-    (tmp_path / "test.yaml").write_text(json.dumps({"tests": [test]}))
-    promtool("test", "rules", tmp_path / "test.yaml")

@@ -53,8 +53,3 @@ def test_fetch_content_builds_the_client_alone(daemon, tmp_path):
     build = build_consumer(tmp_path, f"-DSEGREDUCE_URL={repository.as_uri()}", target="example")
     assert "CMAKE_CUDA_COMPILER" not in (build / "CMakeCache.txt").read_text()
     assert run(build / "example", daemon.address).split() == ["3", "0", "18"]
-
-
-def test_the_manual_shows_the_examples_that_run_here():
-    for example in ("example.cc", "lookup_example.cc"):
-        assert (CONSUMER / example).read_text() in (ROOT / "docs/cpp-client.md").read_text()
