@@ -31,7 +31,7 @@ start in-process "$SEGREDUCE_BIN/in_process_test"
 start example "$SEGREDUCE_BIN/in_process_example"
 start pool "$SEGREDUCE_BIN/pool_test" --gtest_filter='Gpu*'
 shards client 2 "$SEGREDUCE_BIN/client_test"
-start pytest python -m pytest -q -n 8 tests/python tests/scenarios tests/e2e/cli tests/e2e/server
+start pytest python -m pytest -q -n 8 tests/python tests/manual tests/scenarios tests/e2e/cli tests/e2e/server
 wait
 
 # Some tests fail a call on purpose, hence the flag. racecheck is slow, so it gets the tests that

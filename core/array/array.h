@@ -64,6 +64,11 @@ struct ArrayView {
   const void* data = nullptr;
 };
 
+// Whether it starts on a multiple of its element's size. The bytes of a message may not.
+inline bool IsAligned(const ArrayView& array) {
+  return reinterpret_cast<uintptr_t>(array.data) % SizeOf(array.spec.dtype) == 0;
+}
+
 // Views a container as [n / width, width]. A width that does not divide n gives a view that every
 // call refuses with SHAPE_MISMATCH.
 template <typename Container>

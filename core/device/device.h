@@ -67,6 +67,9 @@ class Stream : public Inspector {
   // and `scratch` has Device::ScratchBytes(job) bytes.
   virtual absl::Status Reduce(const CheckedJob& job, std::span<void* const> results,
                               void* scratch) = 0;
+  // Whether Reduce takes what CertifyButIndices makes. The error for a bad index is that of
+  // CheckIndices, and comes from the next call that waits.
+  virtual bool ChecksIndices() const { return false; }
   // Writes `bad`, and unless that reports an id, every byte of `result`, which it never reads. Each
   // id is loaded once. A feature's bits do not depend on the others. The operands and both outputs
   // are aligned to their types, on this device, in the Window or in pinned host memory. `scratch`

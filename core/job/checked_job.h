@@ -65,6 +65,8 @@ class CheckedJob {
   const Job& job() const { return job_; }
   const JobShape& shape() const { return shape_; }
   const SegmentFacts& segments() const { return segments_; }
+  // The one exception: see CertifyButIndices.
+  bool kernel_checks_indices() const { return kernel_checks_indices_; }
 
  private:
   friend struct Validator;
@@ -74,6 +76,7 @@ class CheckedJob {
   Job job_;
   JobShape shape_;
   SegmentFacts segments_;
+  bool kernel_checks_indices_ = false;
 };
 
 }  // namespace segreduce

@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <optional>
 
+#include "core/ops/accumulator.h"
+
 namespace segreduce {
 namespace {
 
 // A sum may, and a mean must not.
-bool MayWrap(DType dtype) { return IsInteger(dtype) && SizeOf(dtype) > 2; }
+bool MayWrap(DType dtype) { return IsInteger(dtype) && !IsSmallInteger(dtype); }
 
 Family FamilyOf(Op op, bool skip_nan, const Job& job) {
   switch (op) {

@@ -204,6 +204,7 @@ struct Validator {
   static CheckedJob Checked(Job job, JobShape shape, const SegmentFacts& segments) {
     return {std::move(job), std::move(shape), segments};
   }
+  static void LeaveIndices(CheckedJob& job) { job.kernel_checks_indices_ = true; }
 };
 
 bool SegmentFacts::Prove(const Job& job) const {
@@ -258,6 +259,28 @@ absl::StatusOr<CheckedJob> Certify(Job job, const SegmentFacts& segments,
   return Validator::Checked(std::move(job), std::move(shape), segments);
 }
 
+bool LoadsEveryIndex(const Job& job, const SegmentFacts& segments) {
+  const SegmentForm form = job.segments.form;
+  const auto reads_items = [](const Operation& operation) { return operation.op != Op::kCount; };
+  const bool plain_items = !job.values.spec.quantized() && !PaddingOf(job).present && !job.where &&
+                           !(job.weights && job.weights->spec.width > 1);
+  return job.indices && plain_items && job.values.spec.elements() > 0 && ItemsOf(job) > 0 &&
+         (CoversAll(form) || form == SegmentForm::kOffsets) &&
+         segments.covered_items() == ItemsOf(job) && OnlyAccumulates(job) &&
+         std::ranges::none_of(job.operations, &Operation::absolute) &&
+         std::ranges::any_of(job.operations, reads_items);
+}
+
+absl::StatusOr<CheckedJob> CertifyButIndices(Job job, const SegmentFacts& segments) {
+  if (!LoadsEveryIndex(job, segments)) {
+    return absl::InternalError("this job's indices cannot be left to its kernel");
+  }
+  const IndexFacts assumed = Validator::Indices(ItemsOf(job), {}, {});
+  SEGREDUCE_ASSIGN_OR_RETURN(CheckedJob checked, Certify(std::move(job), segments, assumed));
+  Validator::LeaveIndices(checked);
+  return checked;
+}
+
 absl::StatusOr<CheckedJob> CheckJob(Job job, Inspector& inspector) {
   SEGREDUCE_RETURN_IF_ERROR(ShapeOf(job).status());
   SEGREDUCE_ASSIGN_OR_RETURN(const SegmentFacts segments, CheckSegments(job, inspector));
@@ -270,6 +293,7 @@ absl::StatusOr<CheckedJob> CheckJob(Job job, Inspector& inspector) {
 
 absl::StatusOr<CheckedJob> WithOperations(const CheckedJob& checked,
                                           std::vector<Operation> operations) {
+  if (checked.kernel_checks_indices()) return absl::InternalError("the indices are not checked");
   Job job = checked.job();
   job.operations = std::move(operations);
   SEGREDUCE_ASSIGN_OR_RETURN(JobShape shape, ShapeOf(job));

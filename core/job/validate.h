@@ -35,7 +35,12 @@ absl::StatusOr<IndexFacts> CheckIndices(const ArrayView& indices, int64_t rows,
 absl::StatusOr<CheckedJob> Certify(Job job, const SegmentFacts& segments,
                                    const std::optional<IndexFacts>& indices);
 
-// ShapeOf and all of the above, for a job whose arrays are in one place.
+// Whether the job is a gather that needs no stage, and whose passes load every index.
+bool LoadsEveryIndex(const Job& job, const SegmentFacts& segments);
+// As Certify, for such a job. Only a Stream that ChecksIndices takes the result.
+absl::StatusOr<CheckedJob> CertifyButIndices(Job job, const SegmentFacts& segments);
+
+// ShapeOf, both checks and Certify, for a job whose arrays are in one place.
 absl::StatusOr<CheckedJob> CheckJob(Job job, Inspector& inspector);
 
 // The same job with other operations. It reads nothing.

@@ -45,8 +45,12 @@ using Unsigned = std::conditional_t<
     std::conditional_t<kBytes == 2, uint16_t, std::conditional_t<kBytes == 4, uint32_t, uint64_t>>>;
 
 // Integers so small that their sums cannot overflow.
+inline constexpr int kSmallIntegerBytes = 2;
 template <typename T>
-inline constexpr bool kSmallInteger = std::is_integral_v<T> && sizeof(T) <= 2;
+inline constexpr bool kSmallInteger = std::is_integral_v<T> && sizeof(T) <= kSmallIntegerBytes;
+inline bool IsSmallInteger(DType dtype) {
+  return IsInteger(dtype) && SizeOf(dtype) <= kSmallIntegerBytes;
+}
 
 template <Op... kEach>
 inline constexpr uint32_t kOpBits = ((1U << static_cast<int>(kEach)) | ...);

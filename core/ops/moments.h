@@ -8,16 +8,6 @@
 
 namespace segreduce {
 
-// Any reciprocal that is right to about 1e-7. Finite for a count of 0.
-template <typename Number>
-SEGREDUCE_SHARED Number RoughInverse(Number count) {
-#ifdef __CUDA_ARCH__
-  return __fdividef(1, fmaxf(float(count), 1));
-#else
-  return count == 0 ? 1 : 1 / count;
-#endif
-}
-
 // For factors of one sign. It never underflows to 0, so squares that add up to 0 prove the items
 // equal.
 template <typename Number>
@@ -52,7 +42,8 @@ struct alignas(16) ShiftedSums {
     if (a.count == 0) a.pivot = b.pivot;
     if (b.count == 0) b.pivot = a.pivot;
     const double count = a.count + b.count;
-    const double center = a.pivot + (a.sum + b.About(a.pivot).sum) * RoughInverse(count);
+    const double center =
+        a.pivot + (a.sum + b.About(a.pivot).sum) * RoughInverse(count == 0 ? 1 : count);
     const bool differ = a.pivot != b.pivot || a.squares != 0 || b.squares != 0;
     a = a.About(center);
     b = b.About(center);
@@ -78,7 +69,7 @@ struct alignas(16) RunningMean {
   SEGREDUCE_SHARED RunningMean With(float value, bool present) const {
     const float origin = (kMayBeFirst & present & (count == 0)) ? value : pivot;
     const float step = present ? value - origin - mean : 0;
-    const float share = Reciprocal(count + 1);
+    const float share = RoughInverse(count + 1);
     return {present ? count + 1 : count, origin, mean + step * share,
             deviations + NonzeroProduct(step, step - step * share)};
   }
@@ -86,7 +77,7 @@ struct alignas(16) RunningMean {
     if (a.count == 0) a.pivot = b.pivot;
     const float count = a.count + b.count;
     const float step = b.count == 0 ? 0 : (b.pivot - a.pivot) + (b.mean - a.mean);
-    const float share = a.count == 0 ? 1 : b.count * Reciprocal(count);
+    const float share = a.count == 0 ? 1 : b.count * RoughInverse(count);
     return {count, a.pivot, a.mean + step * share,
             a.deviations + b.deviations + NonzeroProduct(step, step * (share * a.count))};
   }
@@ -96,16 +87,6 @@ struct alignas(16) RunningMean {
   }
   SEGREDUCE_SHARED bool AllEqual() const { return deviations == 0; }
   SEGREDUCE_SHARED float Deviations() const { return deviations; }
-
-  SEGREDUCE_SHARED static float Reciprocal(float count) {
-#ifdef __CUDA_ARCH__
-    float result;
-    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(count));
-    return result;
-#else
-    return 1 / count;
-#endif
-  }
 
   float count;
   float pivot;

@@ -9,6 +9,18 @@
 // estimate until a result that can be exact is.
 namespace segreduce {
 
+// Right to about 1e-7, for a number within the range of f32 that is far from both of its ends.
+template <typename Number>
+SEGREDUCE_SHARED Number RoughInverse(Number number) {
+#ifdef __CUDA_ARCH__
+  float inverse;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(float(number)));
+  return inverse;
+#else
+  return 1 / number;
+#endif
+}
+
 // For a divisor that is far from both ends of the range, as counts are. A dividend that is not
 // finite may give NaN.
 template <typename Number>
@@ -16,7 +28,7 @@ SEGREDUCE_SHARED Number Quotient(Number dividend, Number divisor) {
 #ifdef __CUDA_ARCH__
   Number inverse;
   if constexpr (sizeof(Number) == 4) {
-    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(divisor));
+    inverse = RoughInverse(divisor);
   } else {
     asm("rcp.approx.ftz.f64 %0, %1;" : "=d"(inverse) : "d"(divisor));
     const Number miss = fma(-divisor, inverse, 1.0);

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "core/array/integers.h"
+#include "core/ops/accumulator.h"
 #include "core/ops/extended.h"
 #include "core/ops/pass.h"
 
@@ -29,7 +30,7 @@ class SecondLook {
 
   // Whether the accumulator of `pass` may call Doubt.
   static bool Follows(const Pass& pass, DType values) {
-    if (pass.family == Family::kMoments) return !IsInteger(values) || SizeOf(values) > 2;
+    if (pass.family == Family::kMoments) return !IsSmallInteger(values);
     return !IsInteger(values) && (pass.Wants(Op::kMean) || pass.Wants(Op::kProd));
   }
 
@@ -43,6 +44,7 @@ class SecondLook {
         wide_results_(ResultType(Op::kMean, dtype_) == DType::kF64),
         values_(values.data),
         integers_(IsInteger(dtype_) ? Integers(values) : Integers()),
+        rows_(values.spec.rows),
         width_(values.spec.width),
         indices_(indices),
         weights_(weights) {}
@@ -61,7 +63,9 @@ class SecondLook {
     AddElement(state, item, ElementAt(item, column));
   }
   SEGREDUCE_SHARED Element ElementAt(int64_t item, int64_t column) const {
-    return Load((indices_ ? indices_[item] : item) * width_ + column);
+    // The pass has reported any index that it was left to check, but it ran on.
+    const uint64_t row = indices_ ? indices_.Unchecked(item) : item;
+    return Load(static_cast<int64_t>(row < rows_ ? row : 0) * width_ + column);
   }
 
   // For values that are not stored as plain elements, or weights that are not one for each item.
@@ -175,6 +179,7 @@ class SecondLook {
   bool wide_results_;
   const void* values_;
   Integers integers_;
+  uint64_t rows_;
   int64_t width_;
   Integers indices_;
   const void* weights_;

@@ -29,10 +29,6 @@ std::optional<Role> CarriedRole(const Job& job) {
   return job.indices ? Role::kIndices : Role::kValues;
 }
 
-bool IsAligned(const ArrayView& array) {
-  return reinterpret_cast<uintptr_t>(array.data) % SizeOf(array.spec.dtype) == 0;
-}
-
 struct Sorted {
   ArrayView payloads;  // The order, or else the carried operand.
   ArrayView offsets;

@@ -72,6 +72,7 @@ int64_t ScratchBytes(const Job& job, const JobShape& shape, BackendBytes backend
 }
 
 absl::Status Reduce(const CheckedJob& job, const Workplace& place) {
+  if (job.kernel_checks_indices()) return absl::InternalError("the indices are not checked");
   if (job.shape().segments == 0) return ReduceNoSegments(job, place);
   if (IsKeyed(job.job().segments.form)) return ReduceKeyed(job, place);
   if (OnlyAccumulates(job.job())) return ReduceAccumulated(job, place);

@@ -9,7 +9,7 @@
 
 namespace segreduce::cpu {
 
-// Counts the work of one call's tasks, and consults its observer every few milliseconds' worth.
+// Consults a call's observer whenever a thread has done a few milliseconds' worth of work.
 // Thread-safe.
 class Pace {
  public:
@@ -18,8 +18,13 @@ class Pace {
   // Before a piece of work. False if the call has been given up.
   bool Allows(int64_t elements) {
     if (observer_ == nullptr) return true;
-    const int64_t before = elements_.fetch_add(elements, std::memory_order_relaxed);
-    if (before / kElementsPerReport != (before + elements) / kElementsPerReport) Report();
+    // A shared count would pass between the cores' caches at every call.
+    thread_local int64_t unreported = 0;
+    unreported += elements;
+    if (unreported >= kElementsPerReport) {
+      unreported = 0;
+      Report();
+    }
     return !stopped();
   }
   bool stopped() const { return stopped_.load(std::memory_order_relaxed); }
@@ -43,7 +48,6 @@ class Pace {
   }
 
   WorkObserver* const observer_;
-  std::atomic<int64_t> elements_ = 0;
   std::atomic<bool> stopped_ = false;
   mutable Mutex mutex_;
   absl::Status status_ SEGREDUCE_GUARDED_BY(mutex_);

@@ -4,6 +4,8 @@
 #include <array>
 #include <cstring>
 #include <optional>
+#include <utility>
+#include <vector>
 
 #include "core/backends/cuda/handles.h"
 #include "core/backends/cuda/lookup_plan.h"
@@ -31,7 +33,8 @@ class CudaStream final : public Stream {
     SEGREDUCE_ASSIGN_OR_RETURN(stream_, NewStreamHandle(urgent));
     SEGREDUCE_ASSIGN_OR_RETURN(queue_, MakeQueue(device_, stream_.get()));
     SEGREDUCE_ASSIGN_OR_RETURN(
-        pinned_, NewPinned(2 * kHalfBytes + kWindowBytes + kSurveyBytes + sizeof(Signals)));
+        pinned_, NewPinned(2 * kHalfBytes + kWindowBytes + kSurveyBytes + sizeof(Reports)));
+    queue_.bad_index = &(reports() = {}).bad_index;
     for (EventOwner& owner : copied_) {
       cudaEvent_t event = nullptr;
       SEGREDUCE_CUDA_TRY("making an event",
@@ -130,18 +133,24 @@ class CudaStream final : public Stream {
 
   absl::StatusOr<Survey> Inspect(const Probe& probe) override {
     SEGREDUCE_RETURN_IF_ERROR(Select(device_));
+    if (!gathers_.empty()) SEGREDUCE_RETURN_IF_ERROR(Wait());
     return cuda::Inspect(probe, Window() + kWindowBytes, queue_);
   }
 
   absl::Status Reduce(const CheckedJob& job, std::span<void* const> results,
                       void* scratch) override {
     SEGREDUCE_RETURN_IF_ERROR(Select(device_));
+    if (job.kernel_checks_indices()) {
+      gathers_.push_back({job.job().indices->array, job.job().values.spec.rows});
+    }
     absl::Status status =
         cuda::Reduce(job, results, scratch, queue_, IsLong(job) ? Watch() : nullptr);
     // Only the observer knows why a stage was given up.
     if (absl::IsCancelled(status)) SEGREDUCE_RETURN_IF_ERROR(Wait());
     return status;
   }
+
+  bool ChecksIndices() const override { return true; }
 
   absl::Status Lookup(const CheckedLookup& lookup, void* result, BadId* bad,
                       void* scratch) override {
@@ -166,21 +175,38 @@ class CudaStream final : public Stream {
     if (status.ok()) claimed_bytes_ = 0;
     if (watcher_) status.Update(watcher_->Finish());
     watcher_.reset();
-    return status;
+    const std::vector<Gather> gathers = std::exchange(gathers_, {});
+    if (gathers.empty() || std::exchange(reports().bad_index, 0) == 0 || !status.ok()) {
+      return status;
+    }
+    for (const auto& [indices, rows] : gathers) {
+      SEGREDUCE_RETURN_IF_ERROR(CheckIndices(indices, rows, *this).status());
+    }
+    return absl::InternalError("the indices changed while they were read");
   }
 
   std::byte* Window() override { return pinned_.get() + 2 * kHalfBytes; }
   void Observe(WorkObserver* observer) override { observer_ = observer; }
 
  private:
+  // In pinned memory, where kernels write them.
+  struct Reports {
+    Signals signals;
+    unsigned bad_index;
+  };
+  struct Gather {
+    ArrayView indices;
+    int64_t rows;
+  };
+
+  Reports& reports() { return *reinterpret_cast<Reports*>(Window() + kWindowBytes + kSurveyBytes); }
   std::byte* Half(int64_t which) const { return pinned_.get() + which * kHalfBytes; }
 
   // For the kernels of a long job. Null if nobody observes them.
   Signals* Watch() {
     if (observer_ == nullptr) return nullptr;
-    auto* signals = reinterpret_cast<Signals*>(Window() + kWindowBytes + kSurveyBytes);
-    if (!watcher_) watcher_.emplace(*signals, *observer_);
-    return signals;
+    if (!watcher_) watcher_.emplace(reports().signals, *observer_);
+    return &reports().signals;
   }
 
   // Staging memory that no queued copy reads. Small claims share a half, and so never wait.
@@ -203,6 +229,7 @@ class CudaStream final : public Stream {
   Queue queue_{};
   int half_ = 0;
   int64_t claimed_bytes_ = 0;
+  std::vector<Gather> gathers_;  // Those since the last wait whose kernels check the indices.
   WorkObserver* observer_ = nullptr;
   std::optional<Watcher> watcher_;  // From the launch of a long job until the next Wait.
 };

@@ -217,8 +217,10 @@ absl::Status ReducePlain(const CheckedJob& checked, std::span<void* const> resul
   const Walk walk{
       .values = job.values.data,
       .value_bytes = job.values.spec.bytes(),
+      .rows = job.values.spec.rows,
       .width = job.values.spec.width,
       .indices = job.indices ? Integers(job.indices->array) : Integers(),
+      .bad_index = queue.bad_index,
       .weights = job.weights ? job.weights->data : nullptr,
       .boundaries = {.fixed_length = job.segments.fixed_length},
       .longest = checked.segments().longest(),

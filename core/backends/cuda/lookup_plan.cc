@@ -19,8 +19,6 @@ constexpr int64_t kIdsOfGroup = 56;  // More would lengthen the last wave, which
 
 constexpr int64_t kPartAlignment = 16;
 
-int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
-
 RowFormat FormatOf(const ArraySpec& table) {
   if (table.quantized()) {
     return table.storage == Storage::kInt8 ? RowFormat::kInt8 : RowFormat::kInt4;
@@ -30,7 +28,7 @@ RowFormat FormatOf(const ArraySpec& table) {
 }
 
 int LanesFor(int64_t width) {
-  const int64_t needed = std::clamp<int64_t>(CeilDiv(width, kLaneColumns), kLeastGroupLanes, 32);
+  const int64_t needed = std::clamp<int64_t>(DivideUp(width, kLaneColumns), kLeastGroupLanes, 32);
   return static_cast<int>(std::bit_ceil(static_cast<unsigned>(needed)));
 }
 
@@ -44,7 +42,7 @@ class ImageWriter {
   template <typename T>
   T* Append(int64_t count, const auto& element) {
     const int64_t at = std::ssize(image_);
-    image_.resize(at + CeilDiv(count * sizeof(T), kPartAlignment) * kPartAlignment);
+    image_.resize(at + DivideUp(count * sizeof(T), kPartAlignment) * kPartAlignment);
     std::byte* const to = image_.data() + at;
     for (int64_t i = 0; i < count; ++i) {
       const auto value = static_cast<T>(element(i));
@@ -109,7 +107,7 @@ LookupFeature DescribeFeature(const CheckedLookup::Feature& feature) {
           .ids = feature.ids.data,
           .weights = feature.weights,
           .padding = feature.padding,
-          .strips = static_cast<int>(CeilDiv(table.width, kStripColumns)),
+          .strips = static_cast<int>(DivideUp(table.width, kStripColumns)),
           .lanes = LanesFor(table.width),
           .format = FormatOf(table),
           .op = feature.op,
@@ -118,7 +116,7 @@ LookupFeature DescribeFeature(const CheckedLookup::Feature& feature) {
 
 int64_t BlocksOf(const LookupFeature& feature, int64_t batch, int64_t turns) {
   const int64_t bags_per_block = kLookupThreads / feature.lanes * turns;
-  return (feature.pieces + CeilDiv(batch, bags_per_block)) * feature.strips;
+  return (feature.pieces + DivideUp(batch, bags_per_block)) * feature.strips;
 }
 
 }  // namespace

@@ -17,6 +17,9 @@ struct Traits {
         mean(items / checked.shape().segments),
         longest(checked.segments().longest()),
         lengths(checked.job().segments.form == SegmentForm::kLengths),
+        scattered(IsScattered(checked)),
+        adds_bytes(item_bytes == 1 &&
+                   (pass.family == Family::kSum || pass.family == Family::kMoments)),
         exponentials(pass.family == Family::kLogSumExp),
         plain_sum(pass.family == Family::kSum && !IsInteger(checked.job().values.spec.dtype)) {
     VisitItemType(checked.job().values.spec.dtype, [&]<typename T>(T) {
@@ -31,6 +34,8 @@ struct Traits {
   int64_t mean;
   int64_t longest;
   bool lengths;
+  bool scattered;
+  bool adds_bytes;
   bool exponentials;
   bool plain_sum;
 };
@@ -38,6 +43,7 @@ struct Traits {
 // Whether the short kernel beats a balanced one on segments of similar lengths. It loads one
 // element at a time and scans nothing, so it suits large items and costly states.
 bool ShortIsFaster(const Traits& job) {
+  if (job.adds_bytes) return false;
   if (job.exponentials) return job.mean >= 16;
   return job.mean >= 2 && (job.state_bytes > 8 ||
                            (job.plain_sum && job.item_bytes >= 4 && job.mean < 8 && !job.lengths));
@@ -51,8 +57,27 @@ int ShortLanes(const Traits& job, const GpuModel& gpu) {
                                                     ShortMostPerLane(job.state_bytes));
   const int64_t needed = (job.longest + most_per_lane - 1) / most_per_lane;
   if (needed > 32) return 0;
-  const int64_t wanted = 1 + job.mean / gpu.tuning.short_items_per_lane;
+  const bool bound_by_instructions = (job.item_bytes < 4 || job.state_bytes > 8) &&
+                                     job.mean >= gpu.tuning.short_least_mean_bound_by_instructions;
+  const int64_t wanted = 1 + job.mean / (job.scattered && !bound_by_instructions
+                                             ? gpu.tuning.short_items_per_lane_of_ranges
+                                             : gpu.tuning.short_items_per_lane);
   return static_cast<int>(std::bit_ceil<unsigned>(std::clamp<int64_t>(wanted, needed, 32)));
+}
+
+Method ForScattered(const Traits& job, const GpuModel& gpu) {
+  if (job.mean > gpu.tuning.uneven_most_mean) return {Kernel::kRows};
+  if (const int lanes = ShortLanes(job, gpu); lanes > 0) return {Kernel::kShort, lanes};
+  // Where most ranges are long, a warp takes so few that teams start on them at once.
+  return {Kernel::kUneven,
+          job.mean >= gpu.tuning.uneven_least_mean_for_teams ? 32 / kMostForTeams : 1};
+}
+
+// Whether segment i is item i.
+bool HasSingles(const CheckedJob& job) {
+  const SegmentFacts& facts = job.segments();
+  return facts.longest() == 1 && facts.covered_items() == job.shape().segments &&
+         facts.highest() == facts.covered_items() && !IsScattered(job);
 }
 
 }  // namespace
@@ -71,15 +96,18 @@ bool IsScattered(const CheckedJob& job) {
 
 Method ChooseMethod(const CheckedJob& job, const Pass& pass, const GpuModel& gpu) {
   if (pass.family == Family::kLength) return {Kernel::kLengths};
+  // Neither this kernel nor CUB's can be stopped.
+  if (HasSingles(job) && !job.job().indices && !job.job().weights && !IsLong(job)) {
+    return {Kernel::kSingles};
+  }
   if (job.job().values.spec.width > 1 || job.job().indices) return {Kernel::kRows};
   const Traits traits(job, pass);
-  // CUB's kernel cannot be stopped.
   if (traits.plain_sum && traits.item_bytes == 4 &&
       traits.mean >= gpu.tuning.block_sum_least_mean && traits.longest <= kBlockSumLongest &&
       !IsLong(job)) {
     return {Kernel::kBlockSum};
   }
-  if (IsScattered(job)) return {Kernel::kRows};
+  if (traits.scattered) return ForScattered(traits, gpu);
   const int lanes = ShortIsFaster(traits) ? ShortLanes(traits, gpu) : 0;
   return {lanes > 0 ? Kernel::kShort : Kernel::kNarrow, lanes};
 }

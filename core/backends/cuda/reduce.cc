@@ -62,11 +62,16 @@ absl::Status Reduce(const CheckedJob& job, std::span<void* const> results, void*
   Carver carver(scratch);
   const std::vector<Rounding> roundings = PlanRoundings(job.job(), job.shape(), carver);
   Primitives primitives(queue, signals, carver.Take(OwnBytes(job.job())));
-  if (roundings.empty()) return stages::Reduce(job, {results, carver.rest(), primitives});
+  const auto reduce = [&](std::span<void* const> to) {
+    return job.kernel_checks_indices() && queue.bad_index != nullptr
+               ? ReducePlain(job, to, carver.rest(), queue, signals)
+               : stages::Reduce(job, {to, carver.rest(), primitives});
+  };
+  if (roundings.empty()) return reduce(results);
 
   std::vector<void*> unrounded(results.begin(), results.end());
   for (const Rounding& rounding : roundings) unrounded[rounding.operation] = rounding.data;
-  SEGREDUCE_RETURN_IF_ERROR(stages::Reduce(job, {unrounded, carver.rest(), primitives}));
+  SEGREDUCE_RETURN_IF_ERROR(reduce(unrounded));
   for (const auto& [operation, spec, data] : roundings) {
     SEGREDUCE_CUDA_TRY("rounding a result",
                        LaunchRounding({spec, data}, job.shape().results[operation].dtype,

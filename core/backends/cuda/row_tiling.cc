@@ -9,8 +9,7 @@
 namespace segreduce::cuda {
 namespace {
 
-constexpr int64_t Pieces(int64_t size, int64_t each) { return (size + each - 1) / each; }
-constexpr int WholeCopies(int bytes) { return int(Pieces(bytes, kCopyBytes)) * kCopyBytes; }
+constexpr int WholeCopies(int bytes) { return int(DivideUp(bytes, kCopyBytes)) * kCopyBytes; }
 
 // What the driver and the kernel itself take of each block's shared memory.
 constexpr int kReservedBytes = 1024;
@@ -19,16 +18,24 @@ constexpr int kStaticBytes = 256;
 // An item's additions: those of its run, a tree over the runs, and one with the segment's start.
 constexpr int kLongestRun = kMaxChain - std::bit_width(unsigned{kRowThreads});
 
+int LeastWidthToSpread(const RowJob& job, const Tuning& tuning) {
+  if (job.mean_length > tuning.row_most_middling_mean) return tuning.row_least_width_to_spread;
+  if (job.mean_length > tuning.row_most_short_mean)
+    return tuning.row_least_width_to_spread_if_middling;
+  return job.local_bytes <= 4 && job.item_bytes > 1 ? tuning.row_least_width_to_spread_if_short
+                                                    : tuning.row_least_width_to_spread;
+}
+
 }  // namespace
 
 RowTiling::RowTiling(const RowJob& job, const GpuModel& gpu) {
   const Tuning& tuning = gpu.tuning;
   const bool spreads = CanSpreadLanes(job.item_bytes, job.local_bytes) &&
-                       job.width >= tuning.row_least_width_to_spread;
+                       job.width >= LeastWidthToSpread(job, tuning);
   lane_columns = spreads ? kLaneSpread : 1;
-  strips = int(Pieces(job.width, int64_t{kRowThreads} * lane_columns));
-  strip_columns = int(Pieces(job.width, strips));
-  lanes = int(Pieces(strip_columns, lane_columns));
+  strips = int(DivideUp(job.width, int64_t{kRowThreads} * lane_columns));
+  strip_columns = int(DivideUp(job.width, strips));
+  lanes = int(DivideUp(strip_columns, lane_columns));
   groups = kRowThreads / lanes;
 
   by_rows = job.gathers || strips > 1;
@@ -38,9 +45,9 @@ RowTiling::RowTiling(const RowJob& job, const GpuModel& gpu) {
          : span_bytes >= tuning.row_least_bytes_for_sectors ? kSectorBytes
                                                             : kCopyBytes;
   if (!by_rows && !job.scattered) unit = kLineBytes;
-  pitch = by_rows ? int(Pieces(row_bytes + unit - job.item_bytes, unit)) * unit : row_bytes;
+  pitch = by_rows ? int(DivideUp(row_bytes + unit - job.item_bytes, unit)) * unit : row_bytes;
   if (by_rows) {
-    copies_per_row = Divisor(int(Pieces(row_bytes + kCopyBytes - job.item_bytes, kCopyBytes)));
+    copies_per_row = Divisor(int(DivideUp(row_bytes + kCopyBytes - job.item_bytes, kCopyBytes)));
   }
   // A range starts within one unit, and its last copy ends within another.
   const int gap_bytes = by_rows ? 0 : 2 * unit;

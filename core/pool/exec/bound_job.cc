@@ -127,7 +127,7 @@ void BoundJob::RecallFacts() {
   }
 }
 
-absl::StatusOr<CheckedJob> BoundJob::FinishChecks(Job placed, Inspector& device) {
+absl::StatusOr<CheckedJob> BoundJob::FinishChecks(Job placed, Stream& device) {
   if (!segment_facts_) {
     SEGREDUCE_ASSIGN_OR_RETURN(segment_facts_, CheckSegments(placed, device));
     const Checked segments = Locate(ElementCheck::kSegments);
@@ -136,6 +136,9 @@ absl::StatusOr<CheckedJob> BoundJob::FinishChecks(Job placed, Inspector& device)
     }
   }
   if (inputs_.indices && !index_facts_) {
+    if (device.ChecksIndices() && LoadsEveryIndex(placed, *segment_facts_)) {
+      return CertifyButIndices(std::move(placed), *segment_facts_);
+    }
     SEGREDUCE_ASSIGN_OR_RETURN(index_facts_, CheckIndices(placed, device));
     const Checked indices = Locate(ElementCheck::kIndices);
     if (indices.cache != nullptr && !index_facts_->excused()) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "core/device/device.h"
 #include "core/job/operand.h"
 #include "core/job/validate.h"
 #include "core/pool/exec/bound_operands.h"
@@ -52,8 +53,9 @@ class BoundJob {
   // The three steps to a checked job. The last two need the buffers locked for reading.
   absl::Status CheckInlineArrays();
   void RecallFacts();
-  // `placed` is the job on a device. Only what is still unknown is checked there.
-  absl::StatusOr<CheckedJob> FinishChecks(Job placed, Inspector& device);
+  // `placed` is the job on a device. Only what is still unknown is checked there, and
+  // the indices by the kernel if it can.
+  absl::StatusOr<CheckedJob> FinishChecks(Job placed, Stream& device);
 
  private:
   BoundJob() = default;

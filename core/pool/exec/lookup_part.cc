@@ -94,8 +94,7 @@ int64_t LookupPart::InlineBytesOf(const BoundOperand& per_id) const {
 }
 
 bool LookupPart::Reaches(const ArrayView& host) const {
-  return reinterpret_cast<uintptr_t>(host.data) % SizeOf(host.spec.dtype) == 0 &&
-         device_.device->Reaches(host.data, host.spec.bytes());
+  return IsAligned(host) && device_.device->Reaches(host.data, host.spec.bytes());
 }
 
 // The kernel checks each id as it loads it, so it may use them where a client can change them.

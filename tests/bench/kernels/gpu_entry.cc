@@ -42,6 +42,8 @@ T Require(absl::StatusOr<T> outcome) {
 
 class Bench final : public Inspector {
  public:
+  Bench() { queue.bad_index = reinterpret_cast<unsigned*>(bad_id.get()); }
+
   absl::StatusOr<Survey> Inspect(const Probe& probe) override {
     return cuda::Inspect(probe, pinned_.get(), queue);
   }
@@ -80,6 +82,9 @@ int64_t Prepare(const BenchArray* arrays, int64_t form, int64_t fixed_length, co
     job.operations.push_back({.op = ParseOp(*ops).value(), .skip_nan = skip_nan});
   }
   Current().job = Require(CheckJob(job, Current()));
+  if (const SegmentFacts segments = Current().job->segments(); LoadsEveryIndex(job, segments)) {
+    Current().job = Require(CertifyButIndices(job, segments));
+  }
   return cuda::ScratchBytes(job, Current().job->shape());
 }
 
@@ -88,7 +93,9 @@ void CheckSegmentsAgain() { Require(CheckSegments(Current().job->job(), Current(
 // Includes the check of the indices, if there are any.
 void Reduce(void* const* results, void* scratch) {
   const Job& job = Current().job->job();
-  if (job.indices) Require(CheckIndices(job.indices->array, job.values.spec.rows, Current()));
+  if (job.indices && !Current().job->kernel_checks_indices()) {
+    Require(CheckIndices(job.indices->array, job.values.spec.rows, Current()));
+  }
   Require(cuda::Reduce(*Current().job, {results, job.operations.size()}, scratch, Current().queue));
 }
 

@@ -6,11 +6,22 @@
 #include "core/backends/cpu/cpu_backend.h"
 #include "core/backends/cuda/cuda_backend.h"
 #include "core/base/error.h"
+#include "core/job/shape.h"
 #include "tests/core/contract/oracle.h"
 #include "tests/core/contract/random_case.h"
 #include "tests/support/gpu.h"
 
 namespace segreduce::testing {
+namespace {
+
+absl::StatusOr<CheckedJob> CheckAsThePoolDoes(const Job& job, Stream& stream) {
+  if (!job.indices || !stream.ChecksIndices()) return CheckJob(job, stream);
+  SEGREDUCE_RETURN_IF_ERROR(ShapeOf(job).status());
+  SEGREDUCE_ASSIGN_OR_RETURN(const SegmentFacts segments, CheckSegments(job, stream));
+  return LoadsEveryIndex(job, segments) ? CertifyButIndices(job, segments) : CheckJob(job, stream);
+}
+
+}  // namespace
 
 void BackendTest::SetUp() {
   if (GetParam().starts_with("cpu")) {
@@ -58,7 +69,7 @@ ArrayView BackendTest::Upload(const Numbers& array, int shift) {
 }
 
 absl::StatusOr<std::vector<Numbers>> BackendTest::Reduce(const Job& job) {
-  SEGREDUCE_ASSIGN_OR_RETURN(const CheckedJob checked, CheckJob(job, *stream_));
+  SEGREDUCE_ASSIGN_OR_RETURN(const CheckedJob checked, CheckAsThePoolDoes(job, *stream_));
   std::vector<Numbers> results(checked.shape().results.begin(), checked.shape().results.end());
   std::vector<void*> addresses;
   for (Numbers& result : results) {

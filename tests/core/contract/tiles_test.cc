@@ -1,5 +1,7 @@
 // A GPU cuts its work into tiles, teams and pieces. These cases lie on both sides of each edge.
 
+#include <fmt/format.h>
+
 #include <numeric>
 #include <random>
 
@@ -49,12 +51,13 @@ TEST_P(Tiles, OfOneColumnAtEveryPlaceInALine) {
 
 TEST_P(Tiles, OfRowsOfEachLayout) {
   const std::vector<Number> lengths = {0, 1, 8, 9, 55, 56, 57, 0, 64, 65, 3, 400, 2};
-  for (const int width : {2, 31, 32, 33, 65, 128, 129, 257, 512, 513}) {
+  for (const int width : {2, 9, 31, 32, 33, 65, 128, 129, 257, 512, 513}) {
     for (const DType dtype : {DType::kI8, DType::kBF16, DType::kF32, DType::kU64}) {
       const Numbers values = Draw(dtype, Sum(lengths), width);
       const Numbers indices = Draw(DType::kI32, Sum(lengths), 0, int(Sum(lengths)));
       Check({values, Lengths(lengths), {{Op::kMean}, {Op::kStd}}});
       Check({values, Reversed(lengths), {{Op::kArgMin}}});
+      Check({values, CaseSegments::FixedLength(4), {{Op::kSum}}});
       Check({values, Reversed(lengths), {{Op::kMax}}, indices});
     }
   }
@@ -67,6 +70,83 @@ TEST_P(Tiles, OfRowsWithMoreEndsThanATileHolds) {
   const Numbers weights = Draw(DType::kF32, Sum(lengths), 0, 4);
   Check({values, Lengths(lengths), {{Op::kSum}}, {}, weights});
   Check({values, Reversed(lengths), {{Op::kSum}}, {}, weights});
+}
+
+TEST_P(Tiles, OfBytesWithEndsAtEveryPlaceInAWord) {
+  std::vector<Number> lengths = {2048, 1, 2047, 0, 4097, 63, 64, 65};
+  for (int i = 0; i < 5000; ++i) lengths.push_back(i < 2500 ? i % 2 : i % 7);
+  for (const auto& [dtype, step] : {std::pair{DType::kU8, 2}, {DType::kI8, -1}}) {
+    const Numbers values = Draw(dtype, Sum(lengths), 0, 128, step);
+    Check({values, Lengths(lengths), {{Op::kSum}, {Op::kMean}, {Op::kVar}}});
+  }
+}
+
+TEST_P(Tiles, OfScatteredRangesOfOneColumn) {
+  std::vector<Number> similar(300);
+  std::vector<Number> sparse = {255, 256, 257, 1024, 1025, 40'000};
+  for (size_t i = 0; i < similar.size(); ++i) similar[i] = 1 + i % 31;
+  for (int i = 0; i < 700; ++i) sparse.push_back(i < 64 || i % 10 == 0 ? i % 63 : 0);
+  for (const std::vector<Number>& lengths : {similar, sparse, {0, 3, 300, 90, 1, 0, 0, 2000}}) {
+    for (const DType dtype : {DType::kI8, DType::kF16, DType::kF64}) {
+      Check(
+          {Draw(dtype, Sum(lengths)), Reversed(lengths), {{Op::kSum}, {Op::kArgMin}, {Op::kVar}}});
+    }
+    const Numbers weights = Draw(DType::kF32, Sum(lengths), 0, 4);
+    Check({Draw(DType::kF32, Sum(lengths)), Reversed(lengths), {{Op::kMean}}, {}, weights});
+  }
+}
+
+TEST_P(Tiles, OfSegmentsOfOneItem) {
+  for (const auto& [items, width] : {std::pair{4096, 1}, {4097, 1}, {1500, 7}}) {
+    for (const DType dtype : {DType::kI8, DType::kBF16, DType::kF64}) {
+      std::vector<Number> values = Draw(dtype, items, width, 100, -1).elements();
+      if (!IsInteger(dtype)) values[9] = values.back() = kNaN;
+      Check({{dtype, values, width},
+             Lengths(std::vector<Number>(items, 1)),
+             {{Op::kMean},
+              {Op::kProd},
+              {Op::kStd},
+              {.op = Op::kArgMax, .skip_nan = true},
+              {Op::kMin}}});
+    }
+  }
+}
+
+// The values are NaN, so that the second look follows the bad index too.
+TEST_P(Tiles, OfAGatherRefuseABadIndexAnywhere) {
+  constexpr int kItems = 20'000;
+  const Numbers values(DType::kF32, std::vector<Number>(600, kNaN), 2);
+  for (const auto& [dtype, bad] : {std::pair{DType::kI8, -1.0L},
+                                   {DType::kU16, 300},
+                                   {DType::kI32, -1},
+                                   {DType::kU32, 4e9L},
+                                   {DType::kI64, 0x1p40L}}) {
+    for (const int at : {0, 10'001, kItems - 1}) {
+      std::vector<Number> indices(kItems, 5);
+      indices[at] = bad;
+      const absl::Status status =
+          Run({values, Lengths({1, 0, kItems - 2, 1}), {{Op::kMean}}, Numbers(dtype, indices)})
+              .status();
+      EXPECT_EQ(ReasonOf(status), reason::kIndexOutOfRange.name);
+      EXPECT_EQ(status.message(),
+                fmt::format("indices[{}] is {}, outside [0, 300)", at, static_cast<int64_t>(bad)));
+    }
+  }
+  Check({values, Lengths({2}), {{Op::kMean}}, I32({0, 299})});
+}
+
+TEST_P(Tiles, OfAGatherNeverFollowAnUncheckedIndex) {
+  const Job job{Upload(F32({1, 2})),
+                BasicSegments<ArrayView>::FixedLength(1),
+                {{Op::kSum}},
+                Upload(I32({1 << 30}))};
+  const CheckedJob left = CertifyButIndices(job, CheckSegments(job, *stream_).value()).value();
+  void* const result = Allocate(sizeof(float));
+  absl::Status status =
+      stream_->Reduce(left, {&result, 1}, Allocate(device_->ScratchBytes(job, left.shape())));
+  status.Update(stream_->Wait());
+  EXPECT_EQ(status.message(), stream_->ChecksIndices() ? "indices[0] is 1073741824, outside [0, 2)"
+                                                       : "the indices are not checked");
 }
 
 TEST_P(Tiles, OfSmallIntegersWhoseSquaresAreLargest) {

@@ -66,7 +66,13 @@ TEST(ChooseMethod, GivesEachKernelItsKindOfJob) {
   EXPECT_EQ(KernelFor({.operation = {Op::kVar}}), Kernel::kShort);
   EXPECT_EQ(KernelFor({.length = 4096}), Kernel::kBlockSum);
   EXPECT_EQ(KernelFor({.operation = {Op::kVar}, .longest = 100'000}), Kernel::kNarrow);
-  EXPECT_EQ(KernelFor({.reversed = true}), Kernel::kRows);
+  EXPECT_EQ(KernelFor({.dtype = DType::kU8, .operation = {Op::kVar}}), Kernel::kNarrow);
+  EXPECT_EQ(KernelFor({.reversed = true}), Kernel::kShort);
+  EXPECT_EQ(KernelFor({.longest = 1000, .reversed = true}), Kernel::kUneven);
+  EXPECT_EQ(KernelFor({.length = 100'000, .reversed = true}), Kernel::kRows);
+  EXPECT_EQ(KernelFor({.width = 9, .length = 1}), Kernel::kSingles);
+  EXPECT_EQ(KernelFor({.length = 1, .reversed = true}), Kernel::kShort);
+  EXPECT_EQ(KernelFor({.length = 1, .gathers = true}), Kernel::kRows);
   EXPECT_EQ(KernelFor({.gathers = true}), Kernel::kRows);
   EXPECT_EQ(KernelFor({.width = 2}), Kernel::kRows);
 }
@@ -75,6 +81,7 @@ TEST(ChooseMethod, GivesALongJobOnlyKernelsThatCanStop) {
   const Shape shape{.length = 8192, .segments = 1 << 20};
   EXPECT_TRUE(IsLong(Sketch(shape).job()));
   EXPECT_EQ(KernelFor(shape), Kernel::kNarrow);
+  EXPECT_EQ(KernelFor({.width = 1 << 14, .length = 1, .segments = 1 << 20}), Kernel::kRows);
   EXPECT_FALSE(IsLong(Sketch({.length = 4096, .segments = 1 << 20}).job()));
 }
 

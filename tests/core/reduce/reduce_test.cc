@@ -111,6 +111,32 @@ TEST(Facts, ProveOnlyJobsWithEnoughItemsAndRows) {
   }
 }
 
+TEST(Facts, LeaveIndicesOnlyToAKernelThatLoadsThemAll) {
+  const std::vector<float> values(4);
+  const std::vector<int> indices = {0, 1, 99};
+  const std::vector<int> all = {0, 3};
+  const std::vector<int> some = {0, 2};
+  const std::vector<int> twice = {0, 0};
+  const std::vector<int> ends = {1, 2};
+  const std::vector<uint8_t> mask = {1, 1, 0};
+  const auto leaves = [](const Job& job) {
+    const auto checked = CertifyButIndices(job, CheckSegments(job, HostInspector()).value());
+    return checked.ok() && checked->kernel_checks_indices();
+  };
+  const Job plain{values, S::Offsets(all), {{Op::kCount}, {Op::kSum}}, indices};
+  EXPECT_TRUE(leaves(plain));
+  std::vector<Job> others(8, plain);
+  others[0].segments = S::Offsets(some);
+  others[1].segments = S::Ranges(twice, ends);
+  others[2].operations = {{Op::kCount}};
+  others[3].operations = {{Op::kSum}, {Op::kMedian}};
+  others[4].operations = {{.op = Op::kArgMax, .absolute = true}};
+  others[5].where = mask;
+  others[6].padding_index = int64_t{99};
+  others[7].values.spec.rows = 0;
+  for (size_t i = 0; i < others.size(); ++i) EXPECT_FALSE(leaves(others[i])) << i;
+}
+
 // A GPU's survey does.
 TEST(Facts, HoldWhenASurveyTakesPaddingForTheHighestIndex) {
   struct Generous final : Inspector {

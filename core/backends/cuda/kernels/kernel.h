@@ -13,13 +13,13 @@ struct GpuModel {
   Tuning tuning = {};
 };
 
-enum class Kernel : uint8_t { kNarrow, kShort, kRows, kBlockSum, kLengths };
+enum class Kernel : uint8_t { kNarrow, kShort, kUneven, kRows, kSingles, kBlockSum, kLengths };
 
 struct Method {
   bool operator==(const Method&) const = default;
 
   Kernel kernel;
-  int lanes = 0;  // Of the short kernel, for each segment.
+  int lanes = 0;  // Of the short and uneven kernels, for each segment.
 };
 
 }  // namespace segreduce::cuda

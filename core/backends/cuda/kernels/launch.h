@@ -16,6 +16,8 @@ namespace segreduce::cuda {
 struct Queue : GpuModel {
   cudaStream_t stream;
   bool overlaps_launches;
+  // Set to 1 by a gather that meets an index outside its rows. Null if all indices come checked.
+  unsigned* bad_index = nullptr;
 };
 
 // Runs the kernel that ChooseMethod chose, unless it is one of the two below. T is one of

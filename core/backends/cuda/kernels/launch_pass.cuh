@@ -6,11 +6,11 @@
 #include "core/backends/cuda/kernels/narrow.cuh"
 #include "core/backends/cuda/kernels/rows.cuh"
 #include "core/backends/cuda/kernels/short.cuh"
+#include "core/backends/cuda/kernels/singles.cuh"
+#include "core/backends/cuda/kernels/uneven.cuh"
 #include "core/ops/visit.h"
 
 namespace segreduce::cuda {
-
-inline int64_t DivideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 template <typename Acc>
 Carries<typename Acc::Total> CarriesFor(const Walk& walk, int64_t wanted_blocks) {
@@ -41,12 +41,46 @@ cudaError_t LaunchNarrow(const Acc& acc, const Walk& walk, const Queue& queue) {
   return LaunchJoin(acc, walk, carries, queue);
 }
 
-template <typename Acc>
-cudaError_t LaunchShort(const Acc& acc, const Walk& walk, int lanes, const Queue& queue) {
+inline int64_t BlocksOfLanes(const Walk& walk, int lanes, const Queue& queue) {
   const int64_t threads = std::clamp<int64_t>(walk.most_steps / queue.tuning.short_steps_per_thread,
                                               queue.multiprocessors * 2048, int64_t{1} << 30);
-  const int64_t blocks = DivideUp(std::min(threads + 1, walk.segments * lanes), kShortThreads);
+  return DivideUp(std::min(threads + 1, walk.segments * lanes), kShortThreads);
+}
+
+template <typename Acc>
+cudaError_t LaunchShort(const Acc& acc, const Walk& walk, int lanes, const Queue& queue) {
+  const int64_t blocks = BlocksOfLanes(walk, lanes, queue);
   ShortKernel<<<blocks, kShortThreads, 0, queue.stream>>>(acc, walk, lanes);
+  return cudaGetLastError();
+}
+
+template <typename Acc>
+cudaError_t LaunchUneven(const Acc& acc, const Walk& walk, int lanes, const Queue& queue) {
+  const Tuning& tuning = queue.tuning;
+  const int64_t share =
+      walk.most_steps / (queue.multiprocessors * tuning.uneven_thresholds_per_multiprocessor);
+  const LongRanges<typename Acc::Total> long_ranges(
+      walk, std::clamp<int64_t>(share, tuning.uneven_least_threshold, 1 << 30));
+  const bool puts_off = walk.longest > long_ranges.threshold;
+  if (puts_off) cudaMemsetAsync(long_ranges.listed, 0, sizeof(unsigned), queue.stream);
+  const int64_t blocks = BlocksOfLanes(walk, lanes, queue);
+  UnevenKernel<<<blocks, kShortThreads, 0, queue.stream>>>(acc, walk, long_ranges, lanes);
+  if (puts_off) {
+    const int64_t warps = walk.most_steps / long_ranges.threshold;
+    PieceKernel<<<std::min<int64_t>(DivideUp(32 * warps, kShortThreads),
+                                    queue.multiprocessors * tuning.piece_blocks_per_multiprocessor),
+                  kShortThreads, 0, queue.stream>>>(acc, walk, long_ranges);
+  }
+  return cudaGetLastError();
+}
+
+template <typename Acc>
+cudaError_t LaunchSingles(const Acc& acc, const Walk& walk, const Queue& queue) {
+  using Item = typename Acc::Item;
+  const int64_t count = walk.segments * walk.width;
+  SinglesKernel<<<DivideUp(count, kSinglesThreads * SinglesPerThread(sizeof(Item))),
+                  kSinglesThreads, 0, queue.stream>>>(acc, static_cast<const Item*>(walk.values),
+                                                      count);
   return cudaGetLastError();
 }
 
@@ -86,6 +120,8 @@ cudaError_t LaunchPass(const Walk& walk, const Pass& pass, Method method, const 
   VisitAccumulator<T>(pass, [&]<typename Acc>(const Acc& acc) {
     if (method.kernel == Kernel::kNarrow) error = LaunchNarrow(acc, walk, queue);
     if (method.kernel == Kernel::kShort) error = LaunchShort(acc, walk, method.lanes, queue);
+    if (method.kernel == Kernel::kUneven) error = LaunchUneven(acc, walk, method.lanes, queue);
+    if (method.kernel == Kernel::kSingles) error = LaunchSingles(acc, walk, queue);
     if (method.kernel == Kernel::kRows) error = LaunchRows(acc, walk, queue);
   });
   return error;

@@ -1,12 +1,20 @@
 #pragma once
 
 #include <cstdint>
+#include <cub/warp/warp_scan.cuh>
 
 #include "core/backends/cuda/kernels/walk.h"
 
 namespace segreduce::cuda {
 
 inline constexpr unsigned kWholeWarp = ~0U;
+
+// Over a whole warp, up to and with this lane's.
+__device__ inline uint32_t RunningSum(uint32_t number) {
+  cub::WarpScan<uint32_t>::TempStorage unused;  // A whole warp needs only shuffles.
+  cub::WarpScan<uint32_t>(unused).InclusiveSum(number, number);
+  return number;
+}
 
 // For i > 0, or boundaries in a slab.
 __device__ inline int64_t LaterBoundaryAt(const Boundaries& boundaries, int64_t i) {

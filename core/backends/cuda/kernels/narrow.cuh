@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/backends/cuda/kernels/byte_tile.cuh"
 #include "core/backends/cuda/kernels/join.cuh"
 #include "core/backends/cuda/kernels/segment_ends.cuh"
 #include "core/backends/cuda/kernels/stop.cuh"

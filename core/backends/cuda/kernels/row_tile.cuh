@@ -218,9 +218,10 @@ class RowTile {
     const uintptr_t last_safe =
         reinterpret_cast<uintptr_t>(walk_.values) + walk_.value_bytes - row_bytes_ - kCopyBytes;
     bool at_end = false;
+    bool any_bad = false;
     const auto locate = [&](auto row_of) {
       for (int first = threadIdx.x; first < rows_; first += kInFlight * kRowThreads) {
-        int64_t found[kInFlight] = {};
+        uint64_t found[kInFlight] = {};
 #pragma unroll
         for (int i = 0, row = first; i < kInFlight; ++i, row += kRowThreads) {
           if (row < rows_) found[i] = row_of(ItemOf(row));
@@ -228,7 +229,9 @@ class RowTile {
 #pragma unroll
         for (int i = 0, row = first; i < kInFlight; ++i, row += kRowThreads) {
           if (row >= rows_) break;
-          const uintptr_t source = values_ + found[i] * walk_.width * sizeof(Item);
+          const bool bad = found[i] >= static_cast<uint64_t>(walk_.rows);
+          any_bad |= bad;
+          const uintptr_t source = values_ + (bad ? 0 : found[i]) * walk_.width * sizeof(Item);
           sources[row] = source;
           at_end |= source > last_safe;
           places()[row] = row * tiling_.pitch + LeadOf(source);
@@ -236,10 +239,11 @@ class RowTile {
       }
     };
     if (walk_.indices.bytes() == 4) {
-      locate([&](int64_t item) { return walk_.indices.WithKnownSize(4)[item]; });
+      locate([&](int64_t item) { return walk_.indices.WithKnownSize(4).Unchecked(item); });
     } else {
-      locate([&](int64_t item) { return walk_.indices ? walk_.indices[item] : item; });
+      locate([&](int64_t item) { return walk_.indices ? walk_.indices.Unchecked(item) : item; });
     }
+    if (any_bad && walk_.bad_index != nullptr) *walk_.bad_index = 1;
     if (!__syncthreads_or(at_end)) return CopyPieces(sources);
 #pragma unroll 1
     for (int row = threadIdx.x / 32; row < rows_; row += kRowThreads / 32) {

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <cub/warp/warp_scan.cuh>
-
 #include "core/backends/cuda/kernels/async_copy.cuh"
 #include "core/backends/cuda/kernels/merge_path.cuh"
 #include "core/backends/cuda/kernels/tuning.h"
@@ -39,12 +37,6 @@ class SegmentEnds {
   }
 
  private:
-  __device__ static uint32_t RunningSum(uint32_t length) {
-    cub::WarpScan<uint32_t>::TempStorage unused;  // A whole warp needs only shuffles.
-    cub::WarpScan<uint32_t>(unused).InclusiveSum(length, length);
-    return length;
-  }
-
   template <bool kLengths, typename Take>
   __device__ int TakeAs(uint32_t base, uint32_t high, int most, Take take) {
     most = min(most, left_);

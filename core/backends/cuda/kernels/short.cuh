@@ -9,12 +9,11 @@
 
 namespace segreduce::cuda {
 
-// One lane's part of a segment: every `lanes`th item.
-template <typename Acc>
+// One lane's part of a segment: every `lanes`th item, and at most kMost.
+template <int kMost, typename Acc>
 __device__ typename Acc::Local ReduceLane(const Acc& acc, const Walk& walk, int64_t begin,
                                           int length, int lane, int lanes) {
   using Item = typename Acc::Item;
-  constexpr int kMost = ShortMostPerLane(sizeof(typename Acc::Local));
   // Adding in stretches, and then adding those, keeps each item's chain of additions short.
   // Merging the lanes makes it five longer.
   constexpr int kStretch = 32;
@@ -28,9 +27,12 @@ __device__ typename Acc::Local ReduceLane(const Acc& acc, const Walk& walk, int6
 #pragma unroll 1
   for (int at = lane; at < length; at += kShortInFlight * lanes) {
     Unsigned<sizeof(Item)> batch[kShortInFlight] = {};
+    typename Acc::Real batch_weights[kShortInFlight] = {};
 #pragma unroll
     for (int i = 0; i < kShortInFlight; ++i, items += lanes) {
-      if (i * lanes < length - at) batch[i] = __ldg(items);
+      if (i * lanes >= length - at) continue;
+      batch[i] = __ldg(items);
+      if (Acc::kWeighted) batch_weights[i] = __ldg(weights + at + i * lanes);
     }
     if (kStretches && (at & (kStretch * lanes - 1)) == lane) {
       earlier = Acc::Merge(earlier, local);
@@ -39,12 +41,10 @@ __device__ typename Acc::Local ReduceLane(const Acc& acc, const Walk& walk, int6
 #pragma unroll
     for (int i = 0; i < kShortInFlight; ++i) {
       const bool present = i * lanes < length - at;
-      const int place = at + i * lanes;
       if constexpr (requires { acc.AddIf(present, local, Item{}); }) {
         local = acc.AddIf(present, local, BitCast<Item>(batch[i]));
       } else if (present) {
-        local = acc.Add(local, BitCast<Item>(batch[i]), place,
-                        Acc::kWeighted ? __ldg(weights + place) : 1);
+        local = acc.Add(local, BitCast<Item>(batch[i]), at + i * lanes, batch_weights[i]);
       }
     }
   }
@@ -66,6 +66,7 @@ template <typename Acc>
 __global__ void __launch_bounds__(kShortThreads, ShortBlocksResident(sizeof(typename Acc::Item),
                                                                      sizeof(typename Acc::Local)))
     ShortKernel(const __grid_constant__ Acc acc, const __grid_constant__ Walk walk, int lanes) {
+  constexpr int kMost = ShortMostPerLane(sizeof(typename Acc::Local));
   const int thread = blockIdx.x * kShortThreads + threadIdx.x;
   const int lane = thread % lanes;
   const int stride = gridDim.x * kShortThreads / lanes;
@@ -76,7 +77,8 @@ __global__ void __launch_bounds__(kShortThreads, ShortBlocksResident(sizeof(type
     const int64_t begin = next.begin;
     const int length = static_cast<int>(next.end - begin);
     next = ExtentOf(walk, segment + stride);
-    const auto local = MergeLanes<Acc>(ReduceLane(acc, walk, begin, length, lane, lanes), lanes);
+    const auto local =
+        MergeLanes<Acc>(ReduceLane<kMost>(acc, walk, begin, length, lane, lanes), lanes);
     if (lane == 0 && segment < walk.segments) {
       FinishRun(acc, local, begin, Cell{walk.first_segment + segment, begin, length});
     }

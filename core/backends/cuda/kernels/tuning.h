@@ -19,6 +19,15 @@ struct Tuning {
 
   int short_steps_per_thread = 54;
   int short_items_per_lane = 32;  // At most, on average.
+  // Scattered ranges want more lanes, until they are so long that instructions bound them.
+  int short_items_per_lane_of_ranges = 8;
+  int short_least_mean_bound_by_instructions = 48;
+
+  int uneven_most_mean = 16384;
+  int uneven_least_mean_for_teams = 48;
+  int uneven_least_threshold = 256;
+  int uneven_thresholds_per_multiprocessor = 4096;
+  int piece_blocks_per_multiprocessor = 64;
 
   int block_sum_least_mean = 2048;
 
@@ -26,6 +35,11 @@ struct Tuning {
   int row_tiny_rows = 8;
   int row_few_groups = 4;  // With more, a segment must fill two runs to be shared among them.
   int row_least_width_to_spread = 32;
+  // Spread lanes make more groups. Short segments gain by that, but middling ones leave some idle.
+  int row_least_width_to_spread_if_short = 9;
+  int row_least_width_to_spread_if_middling = 65;
+  int row_most_short_mean = 20;
+  int row_most_middling_mean = 512;
   // Of a row or range that gets the room to keep its place in a sector, or in a line.
   int row_least_bytes_for_sectors = 256;
   int row_least_bytes_for_lines = 4096;
@@ -42,6 +56,8 @@ constexpr int ItemsPerLane(size_t item_bytes, size_t state_bytes) {
   if (state_bytes <= 4) return 32;
   return item_bytes == 1 || state_bytes <= 16 ? 16 : 8;
 }
+
+inline constexpr int kSummedBytesPerLane = 64;
 
 // Sets the registers for each thread. Where shared memory allows few warps, they may have more.
 constexpr int NarrowThreadsResident(size_t tile_bytes, size_t state_bytes) {
@@ -67,6 +83,21 @@ constexpr int ShortBlocksResident(size_t item_bytes, size_t state_bytes) {
 
 // Many items need a second state to stay accurate, and a large one has no registers for that.
 constexpr int ShortMostPerLane(size_t state_bytes) { return state_bytes <= 8 ? 512 : 59; }
+
+inline constexpr int kTeamLanes = 8;
+inline constexpr int kMostForTeams = 8;  // While more ranges are unfinished, each keeps its lane.
+inline constexpr int kThresholdsPerPiece = 4;
+inline constexpr int kMostPiecesOfRange = 16384;  // Roughly, since one warp joins them.
+
+constexpr int UnevenBlocksResident(size_t item_bytes, size_t state_bytes) {
+  if (state_bytes > 16) return 2;
+  return std::min(state_bytes > 8 || item_bytes == 8 ? 4 : 5, kShortMostBlocks);
+}
+
+inline constexpr int kSinglesThreads = 256;
+constexpr int SinglesPerThread(size_t item_bytes) {
+  return item_bytes == 1 ? 16 : item_bytes == 2 ? 8 : 4;
+}
 
 // CUB adds in f32 throughout, so each of a block's threads may take only a few dozen items.
 inline constexpr int kBlockSumLongest = 12288;

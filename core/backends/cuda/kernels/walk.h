@@ -43,8 +43,10 @@ struct Signals {
 struct Walk {
   const void* values;
   int64_t value_bytes;
+  int64_t rows;
   int64_t width;
   Integers indices;
+  unsigned* bad_index;  // As in Queue.
   const void* weights;
 
   Boundaries boundaries;
