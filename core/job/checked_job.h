@@ -65,6 +65,14 @@ class CheckedJob {
   const Job& job() const { return job_; }
   const JobShape& shape() const { return shape_; }
   const SegmentFacts& segments() const { return segments_; }
+  // Whether there are segments, and they adjoin from item 0 on and are all as long as the longest.
+  bool HasEqualLengths() const {
+    const int64_t items = segments_.covered_items();
+    return segments_.contiguous() && segments_.highest() == items && shape_.segments > 0 &&
+           items / shape_.segments == segments_.longest();
+  }
+  // Whether segment i is item i.
+  bool HasSingles() const { return segments_.longest() == 1 && HasEqualLengths(); }
   // The one exception: see CertifyButIndices.
   bool kernel_checks_indices() const { return kernel_checks_indices_; }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "core/ops/accumulator.h"
 #include "core/ops/sums.h"
 
@@ -84,7 +86,13 @@ struct ArgExtreme : Ranked<T> {
     if constexpr (kPacks) {
       return Merge(best, (key & ~kLowHalf) | (~at & kLowHalf));
     } else {
+#ifdef __CUDA_ARCH__
       return key > best.key ? Local{key, at} : best;
+#else
+      // GCC would make a branch of that, which is mispredicted early in every segment.
+      const int32_t better = -int32_t{key > best.key};
+      return {std::max(key, best.key), (at & better) | (best.at & ~better)};
+#endif
     }
   }
   SEGREDUCE_SHARED static Local Merge(const Local& a, const Local& b) {

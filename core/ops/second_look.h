@@ -54,6 +54,15 @@ class SecondLook {
     return !std::isfinite(RealAt(pass_.outputs[static_cast<int>(op_)].data, cell));
   }
 
+  // A bit for each of kCount cells that lie `stride` apart, and are doubted and before `end`.
+  template <int kCount>
+  SEGREDUCE_SHARED uint32_t DoubtedAmong(int64_t first, int stride, int64_t end) const {
+    const void* const results = pass_.outputs[static_cast<int>(op_)].data;
+    return wide_results_
+               ? NotFinite<kCount>(static_cast<const double*>(results), first, stride, end)
+               : NotFinite<kCount>(static_cast<const float*>(results), first, stride, end);
+  }
+
   // Whether no further item can change the result.
   SEGREDUCE_SHARED bool Settled(const State& state) const {
     return std::isnan(state.special) && weights_ == nullptr;
@@ -145,6 +154,16 @@ class SecondLook {
   }
 
  private:
+  template <int kCount, typename Real>
+  SEGREDUCE_SHARED static uint32_t NotFinite(const Real* numbers, int64_t first, int stride,
+                                             int64_t end) {
+    Real batch[kCount];
+    for (int i = 0; i < kCount; ++i, first += stride) batch[i] = first < end ? numbers[first] : 0;
+    uint32_t bits = 0;
+    for (int i = 0; i < kCount; ++i) bits |= uint32_t{!std::isfinite(batch[i])} << i;
+    return bits;
+  }
+
   SEGREDUCE_SHARED Element Load(int64_t i) const {
     if (integers_) {
       const uint64_t bits = integers_.Unchecked(i);

@@ -84,8 +84,15 @@ def cpp_program(_, code):
     assert code in [path.read_text() for path in ROOT.glob("tests/e2e/package/consumer/*.cc")]
 
 
+def need_build_folder():
+    """Without one, this may not be a machine that has the libraries' headers."""
+    if not (shutil.which("cmake") and (BUILD / "cmake_install.cmake").exists()):
+        pytest.skip("needs CMake, and the programs in their build folder")
+
+
 def cpp_fragments(_, code):
     """Only compiled, since they need a GPU to run."""
+    need_build_folder()
     nvcc = shutil.which("nvcc") or pytest.skip("the in-process API needs CUDA's headers")
     folders = (ROOT, ROOT / "core/api/include", Path(nvcc).resolve().parents[1] / "include")
     source = f"{DEVICE_ARRAYS}void Example() {{\n#line 1\n{code}}}"
@@ -95,8 +102,7 @@ def cpp_fragments(_, code):
 
 def cmake(reader, lines):
     """Generates a project with these lines. tests/e2e/package builds one like it."""
-    if not (shutil.which("cmake") and (BUILD / "cmake_install.cmake").exists()):
-        pytest.skip("needs CMake, and the programs in their build folder")
+    need_build_folder()
     if "segreduce::core)" in lines and not has_core():
         pytest.skip("segreduce::core needs a build with CUDA")
     project, prefix = reader.folder / "app", reader.folder / "installed"

@@ -160,23 +160,9 @@ class KernelOf final : public ColumnKernel {
   }
 
   void Complete(std::span<const ItemRows> segments, int64_t index) const override {
-    const Acc acc = acc_;
-    const int columns = layout_.columns;
-    LanesOf<Acc> lanes;
-    for (const ItemRows& rows : segments) {
-      const auto [begin, end] = rows.items;
-      const bool few = columns < kFewColumns && (end - begin) * columns <= kFewElements;
-      if (!few) run_(acc_, layout_, rows, &lanes);
-      for (int c = 0; c < columns; ++c) {
-        const Cell cell{index + c, begin, end - begin};
-        if constexpr (std::is_same_v<Local, RunningMean>) {
-          acc.Finish(few ? ShiftedAlone(acc, rows, c) : lanes.Get(c).Widened(), cell);
-        } else {
-          FinishRun(acc, few ? RunAlone(acc, rows, c) : lanes.Get(c), begin, cell);
-        }
-      }
-      index += layout_.result_width;
-    }
+    const Layout& layout = layout_;
+    if (layout.result_width > 1) return CompleteAs(layout, segments, index);
+    CompleteAs({1, 1, 1, layout.weights}, segments, index);
   }
 
  private:
@@ -189,12 +175,35 @@ class KernelOf final : public ColumnKernel {
     return reinterpret_cast<const typename Acc::Total*>(totals);
   }
 
-  [[gnu::always_inline]] Local RunAlone(const Acc& acc, const ItemRows& rows, int column) const {
+  // The layout is a copy, which no result can overwrite. One column's is a constant.
+  [[gnu::always_inline]] void CompleteAs(const Layout layout, std::span<const ItemRows> segments,
+                                         int64_t index) const {
+    const Acc acc = acc_;
+    LanesOf<Acc> lanes;
+    for (const ItemRows rows : segments) {
+      const auto [begin, end] = rows.items;
+      const bool few =
+          layout.columns < kFewColumns && (end - begin) * layout.columns <= kFewElements;
+      if (!few) run_(acc_, layout_, ItemRows(rows), &lanes);
+      for (int c = 0; c < layout.columns; ++c) {
+        const Cell cell{index + c, begin, end - begin};
+        if constexpr (std::is_same_v<Local, RunningMean>) {
+          acc.Finish(few ? ShiftedAlone(acc, layout, rows, c) : lanes.Get(c).Widened(), cell);
+        } else {
+          FinishRun(acc, few ? RunAlone(acc, layout, rows, c) : lanes.Get(c), begin, cell);
+        }
+      }
+      index += layout.result_width;
+    }
+  }
+
+  [[gnu::always_inline]] static Local RunAlone(const Acc& acc, const Layout& layout,
+                                               const ItemRows& rows, int column) {
     const auto* const items = reinterpret_cast<const Item*>(rows.first);
-    const auto* const weights = static_cast<const typename Acc::Real*>(layout_.weights);
+    const auto* const weights = static_cast<const typename Acc::Real*>(layout.weights);
     Local local = Acc::Start();
     for (int at = 0; at < rows.items.end - rows.items.begin; ++at) {
-      local = acc.Add(local, items[at * layout_.row_stride + column], at,
+      local = acc.Add(local, items[at * layout.row_stride + column], at,
                       Acc::kWeighted ? weights[rows.items.begin + at] : 1);
     }
     return local;
@@ -202,12 +211,12 @@ class KernelOf final : public ColumnKernel {
 
   // Each of Welford's updates waits for the last. In f64, plain sums are as accurate and twice as
   // fast.
-  [[gnu::always_inline]] ShiftedSums ShiftedAlone(const Acc& acc, const ItemRows& rows,
-                                                  int column) const {
+  [[gnu::always_inline]] static ShiftedSums ShiftedAlone(const Acc& acc, const Layout& layout,
+                                                         const ItemRows& rows, int column) {
     const auto* const items = reinterpret_cast<const Item*>(rows.first);
     ShiftedSums sums{};
     for (int at = 0; at < rows.items.end - rows.items.begin; ++at) {
-      const auto value = acc.ToReal(items[at * layout_.row_stride + column]);
+      const auto value = acc.ToReal(items[at * layout.row_stride + column]);
       sums = sums.With</*kMayUnderflow=*/false>(value, !acc.Skips(value));
     }
     return sums;

@@ -18,6 +18,11 @@ void VisitIntegers(const ArrayView& array, int64_t first, Visitor&& visit) {
   });
 }
 
+// Equal lengths need no reading.
+SegmentForm FormToRead(const CheckedJob& job) {
+  return job.HasEqualLengths() ? SegmentForm::kFixedLength : job.job().segments.form;
+}
+
 // For forms in which boundary(i) is where segment i begins and segment i - 1 ends.
 template <typename Boundary>
 Cut Search(Boundary boundary, int64_t segments, int64_t step) {
@@ -76,8 +81,8 @@ std::vector<Cut> CutsByWalking(const CheckedJob& job, int64_t chunks, int64_t st
 
 void ReadExtents(const CheckedJob& job, int64_t first, int64_t begin, int count, Extent* extents) {
   const auto& array = job.job().segments.array;
-  const int64_t fixed_length = job.job().segments.fixed_length;
-  switch (job.job().segments.form) {
+  const int64_t fixed_length = job.segments().longest();
+  switch (FormToRead(job)) {
     case SegmentForm::kOffsets:
       return VisitIntegers(*array, first, [&](const auto* offsets) {
         for (int i = 0; i < count; ++i) extents[i] = {int64_t(offsets[i]), int64_t(offsets[i + 1])};
@@ -97,24 +102,25 @@ void ReadExtents(const CheckedJob& job, int64_t first, int64_t begin, int count,
         }
       });
     default:  // The stages leave no other form than a fixed length.
-      for (int i = 0; i < count; ++i) {
-        extents[i] = {(first + i) * fixed_length, (first + i + 1) * fixed_length};
+      for (int64_t i = 0, at = first * fixed_length; i < count; ++i, at += fixed_length) {
+        extents[i] = {at, at + fixed_length};
       }
   }
 }
 
 std::vector<Cut> Partition(const CheckedJob& job, int64_t chunks, Pace& pace) {
-  const BasicSegments<ArrayView>& segments = job.job().segments;
+  const SegmentForm form = FormToRead(job);
   const int64_t count = job.shape().segments;
   const int64_t steps = (job.segments().covered_items() + count) / chunks;
   std::vector<Cut> cuts;
   if (chunks == 1) {
     ReadExtents(job, 0, 0, 1, &cuts.emplace_back().extent);
     cuts[0].item = cuts[0].extent.begin;
-  } else if (segments.form == SegmentForm::kOffsets || segments.form == SegmentForm::kFixedLength) {
-    const Integers offsets = segments.array ? Integers(*segments.array) : Integers();
+  } else if (form == SegmentForm::kOffsets || form == SegmentForm::kFixedLength) {
+    const Integers offsets =
+        form == SegmentForm::kOffsets ? Integers(*job.job().segments.array) : Integers();
     const auto boundary = [&](int64_t i) {
-      return offsets ? offsets[i] : i * segments.fixed_length;
+      return offsets ? offsets[i] : i * job.segments().longest();
     };
     for (int64_t i = 0; i < chunks; ++i) cuts.push_back(Search(boundary, count, i * steps));
   } else {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "core/backends/cpu/pace.h"
@@ -13,6 +14,14 @@ struct Extent {
   int64_t begin;
   int64_t end;
 };
+
+// Of at least one. Unless they are scattered, each begins where the last one ended.
+inline int64_t CountItems(std::span<const Extent> extents, bool scattered) {
+  if (!scattered) return extents.back().end - extents.front().begin;
+  int64_t items = 0;
+  for (const auto [begin, end] : extents) items += end - begin;
+  return items;
+}
 
 // A place in the walk over all segments and their items.
 struct Cut {

@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cstring>
+#include <utility>
 
 #include "core/backends/cpu/prefetch.h"
 #include "core/backends/cpu/simd_rows.h"
@@ -22,7 +23,40 @@ RowStage::RowStage(const Job& job, int64_t first_column, int columns)
       first_(static_cast<const std::byte*>(table_.data) +
              (table_.spec.quantized() || table_.spec.rows == 0
                   ? 0
-                  : first_column * SizeOf(table_.spec.dtype))) {}
+                  : first_column * SizeOf(table_.spec.dtype))),
+      weights_(job.weights.value_or(ArrayView())) {}
+
+int RowStage::Add(std::span<const Extent> extents, int64_t longest, ItemRows* __restrict rows) {
+  int count = 0;
+  if (!copies_) {
+    for (const Extent extent : extents) {
+      if (extent.end - extent.begin > longest) break;
+      rows[count++] = {RowAt(extent.begin), extent};
+    }
+    return count;
+  }
+  // Extents that adjoin are located in one loop, which spares a misprediction for each.
+  Extent waiting{0, 0};
+  int64_t taken = count_;
+  for (const Extent extent : extents) {
+    const int64_t length = extent.end - extent.begin;
+    if (length > longest || taken + length > capacity_) break;
+    if (extent.begin != waiting.end) Locate(std::exchange(waiting, extent));
+    waiting.end = extent.end;
+    rows[count++] = {bytes_ + taken * copied_bytes_, extent};
+    taken += length;
+  }
+  Locate(waiting);
+  return count;
+}
+
+void RowStage::Locate(Extent items) {
+  const std::byte** __restrict next = sources_ + count_;
+  const Integers ids = items_.indices();
+  for (int64_t item = items.begin; item < items.end; ++item)
+    *next++ = RowAt(ids ? ids[item] : item);
+  count_ += static_cast<int>(items.end - items.begin);
+}
 
 void RowStage::Fill() {
   static constexpr std::array kCopies = {
@@ -43,6 +77,12 @@ template <int kPieceBytes>
 void RowStage::Copy() {
   const int64_t bytes = copied_bytes_;
   const int count = count_;
+  // Small rows need no help to overlap.
+  if (kPieceBytes <= 4 && bytes == kPieceBytes) {
+    std::byte* __restrict const to = bytes_;
+    for (int i = 0; i < count; ++i) std::memcpy(to + i * bytes, sources_[i], kPieceBytes);
+    return;
+  }
   const int ahead = std::clamp<int>(8192 / bytes, 4, 64);
   for (int i = -ahead; i < count; ++i) {
     if (i + ahead < count) PrefetchBytes(sources_[i + ahead], bytes);
@@ -73,6 +113,10 @@ void RowStage::Prefetch(Extent items) const {
   constexpr int64_t kMostBytes = 4 * kLineBytes;
   const int64_t count = items.end - items.begin;
   if (count == 0) return;
+  if (weights_.data != nullptr) {
+    const ArrayView own = weights_.Slice(items.begin, items.end);
+    PrefetchBytes(static_cast<const std::byte*>(own.data), std::min(own.spec.bytes(), kMostBytes));
+  }
   if (const Integers& ids = items_.indices()) {
     PrefetchBytes(static_cast<const std::byte*>(ids.data()) + items.begin * ids.bytes(),
                   std::min(count * ids.bytes(), kMostBytes));

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "core/backends/cpu/column_kernel.h"
 #include "core/backends/cpu/items.h"
@@ -15,18 +16,12 @@ class RowStage {
   RowStage(const Job& job, int64_t first_column, int columns);
 
   int64_t row_stride() const { return copies_ ? columns_ : table_.spec.width; }
-  // How many more items Add takes before the next Fill.
-  int64_t room() const { return copies_ ? capacity_ - count_ : INT64_MAX; }
+  // How many items Add takes between two Fills.
+  int64_t room() const { return copies_ ? capacity_ : INT64_MAX; }
 
-  // Items without padding. Their rows are there from the next Fill until the one after.
-  ItemRows Add(Extent items) {
-    if (!copies_) return {RowAt(items.begin), items};
-    const std::byte* const first = &bytes_[count_ * copied_bytes_];
-    for (int64_t item = items.begin; item < items.end; ++item) {
-      sources_[count_++] = RowAt(items_.RowOf(item));
-    }
-    return {first, items};
-  }
+  // Takes extents without padding until one is longer than `longest` or finds no room, and says how
+  // many. Their rows are there from the next Fill until the one after.
+  int Add(std::span<const Extent> extents, int64_t longest, ItemRows* rows);
   void Fill();
 
   // Asks for the first bytes that Add and the kernel will read of these items.
@@ -37,6 +32,7 @@ class RowStage {
   static constexpr int kMostRows = 2048;
 
   const std::byte* RowAt(int64_t row) const { return first_ + row * table_row_bytes_; }
+  void Locate(Extent items);
   template <int kPieceBytes>
   void Copy();
   void Dequantize();
@@ -50,6 +46,7 @@ class RowStage {
   const int64_t copied_bytes_;
   const int64_t capacity_;
   const std::byte* const first_;  // Of row 0: the first column, or if it is quantised, its start.
+  const ArrayView weights_;
   int count_ = 0;
   const std::byte* sources_[kMostRows];
   alignas(64) std::byte bytes_[kBytes];

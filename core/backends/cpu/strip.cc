@@ -31,16 +31,18 @@ void Strip::Reduce(Extent extent, Total* totals) {
 }
 
 void Strip::Add(Extent extent, Total* totals) {
-  ItemRows runs[kBatch];
+  Extent runs[kBatch];
+  ItemRows staged[kBatch];
   while (extent.begin < extent.end) {
     int count = 0;
-    while (count < kBatch && stage_.room() > 0 && extent.begin < extent.end) {
-      const Extent run = items_.FirstRun(extent, stage_.room());
-      runs[count++] = stage_.Add(run);
+    for (int64_t room = stage_.room(); count < kBatch && room > 0 && extent.begin < extent.end;) {
+      const Extent run = runs[count++] = items_.FirstRun(extent, room);
+      room -= run.end - run.begin;
       extent.begin = run.end;
     }
+    stage_.Add(std::span(runs, count), INT64_MAX, staged);
     stage_.Fill();
-    for (const ItemRows& rows : std::span(runs, count)) kernel_->Add(rows, totals);
+    for (const ItemRows& rows : std::span(staged, count)) kernel_->Add(rows, totals);
   }
 }
 
@@ -68,18 +70,11 @@ void Strip::Complete(int64_t first, std::span<const Extent> extents) {
 }
 
 int64_t Strip::CompleteShort(int64_t first, std::span<const Extent> extents) {
-  const int64_t longest = kernel_->longest_run();
   ItemRows segments[kBatch];
-  int count = 0;
-  int64_t items = 0;
-  for (const Extent& extent : extents) {
-    const int64_t length = extent.end - extent.begin;
-    if (length > std::min(longest, stage_.room())) break;
-    segments[count++] = stage_.Add(extent);
-    items += length;
-  }
+  const int count = stage_.Add(extents, kernel_->longest_run(), segments);
   if (count == 0) return 0;
   stage_.Fill();
+  const int64_t items = CountItems(extents.first(count), scattered_);
   if (pace_.Allows((items + count) * columns_)) {
     kernel_->Complete(std::span(segments, count), first * width_ + first_column_);
   }

@@ -22,6 +22,7 @@ bool SumStrip::Runs(const Pass& pass, const Job& job) {
 SumStrip::SumStrip(const Pass& pass, const CheckedJob& job, int64_t, Pace& pace)
     : values_(static_cast<const float*>(job.job().values.data), job.job().values.spec.rows),
       scattered_(!job.segments().contiguous()),
+      singles_(job.HasSingles()),
       sums_(static_cast<float*>(pass.outputs[kSumSlot].data)),
       empty_(BitCast<float>(static_cast<uint32_t>(pass.outputs[kSumSlot].empty_bits))),
       pace_(pace) {}
@@ -40,12 +41,7 @@ void SumStrip::Finish(int64_t segment, Extent extent, const Total* total) const 
 }
 
 void SumStrip::Complete(int64_t first, std::span<const Extent> extents) const {
-  int64_t items = 0;
-  int64_t filled = std::ssize(extents);
-  for (const auto [begin, end] : extents) {
-    items += end - begin;
-    filled -= int64_t(uint64_t(end - begin - 1) >> 63);  // Unlike a comparison, it is vectorised.
-  }
+  const int64_t items = CountItems(extents, scattered_);
   if (items > kItemsPerPace) {
     for (const Extent& extent : extents) {
       Total total = 0;
@@ -55,16 +51,24 @@ void SumStrip::Complete(int64_t first, std::span<const Extent> extents) const {
     return;
   }
   if (!pace_.Allows(items)) return;
+  if (singles_) {
+    // Adding to zero turns -0 into 0, as every other sum does.
+    std::ranges::transform(values_.subspan(extents.front().begin, items), sums_ + first,
+                           [](float value) { return 0.0F + value; });
+    return;
+  }
+  const int64_t filled = CountFilled(extents);
   if (filled == std::ssize(extents)) return SumFilled(extents, items, sums_ + first);
 
   // The empty ones are set aside without a branch, which would be mispredicted.
-  Extent kept[kBatch];
-  int places[kBatch];
-  for (int i = 0, next = 0; i < std::ssize(extents); ++i) {
-    kept[next] = extents[i];
+  uint32_t places[kBatch];
+#pragma GCC unroll 4
+  for (size_t i = 0, next = 0; i < extents.size(); ++i) {
     places[next] = i;
-    next += extents[i].begin != extents[i].end;
+    next += size_t{extents[i].begin != extents[i].end};
   }
+  Extent kept[kBatch];
+  for (int i = 0; i < filled; ++i) kept[i] = extents[places[i]];
   float sums[kBatch];
   SumFilled(std::span(kept, filled), items, sums);
   std::fill_n(sums_ + first, extents.size(), empty_);
@@ -72,11 +76,6 @@ void SumStrip::Complete(int64_t first, std::span<const Extent> extents) const {
 }
 
 void SumStrip::SumFilled(std::span<const Extent> extents, int64_t items, float* sums) const {
-  if (items == std::ssize(extents)) {
-    // Adding to zero turns -0 into 0, as every other sum does.
-    for (const Extent& extent : extents) *sums++ = 0.0F + values_[extent.begin];
-    return;
-  }
   for (size_t i = 0; scattered_ && i < extents.size(); ++i) {
     PrefetchLine(reinterpret_cast<const std::byte*>(values_.data() + extents[i].begin));
   }

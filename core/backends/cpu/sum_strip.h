@@ -29,6 +29,7 @@ class SumStrip {
 
   std::span<const float> values_;
   bool scattered_;
+  bool singles_;
   float* sums_;
   float empty_;
   Pace& pace_;

@@ -84,18 +84,15 @@ enum class Access : uint8_t { kInPlace, kAsFixedLength, kByAnchors, kBySlabs };
 Access AccessFor(const CheckedJob& checked, const ScratchPlan& plan, Method method) {
   const Job& job = checked.job();
   const int64_t segments = checked.shape().segments;
-  const SegmentFacts& facts = checked.segments();
   if (IsScattered(checked)) {
     return method.kernel == Kernel::kRows ? Access::kBySlabs : Access::kInPlace;
   }
-  const bool from_zero = facts.highest() == facts.covered_items();
-  if (from_zero && facts.covered_items() / segments == facts.longest()) {
-    return Access::kAsFixedLength;
-  }
+  if (checked.HasEqualLengths()) return Access::kAsFixedLength;
   if (job.segments.ends || !MayNeedSlabs(job)) return Access::kInPlace;
   if (job.segments.form != SegmentForm::kLengths) return Access::kBySlabs;
-  return method.kernel == Kernel::kNarrow && SizeOf(job.segments.array->spec.dtype) >= 4 &&
-                 segments >= kAnchorSpacing && 8 * AnchorsFor(segments) <= plan.slab_bytes
+  const bool adds_up = method.kernel == Kernel::kNarrow || method == Method{Kernel::kShort, 1};
+  return adds_up && SizeOf(job.segments.array->spec.dtype) >= 4 && segments >= kAnchorSpacing &&
+                 8 * AnchorsFor(segments) <= plan.slab_bytes
              ? Access::kByAnchors
              : Access::kBySlabs;
 }

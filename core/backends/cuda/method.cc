@@ -45,8 +45,8 @@ struct Traits {
 bool ShortIsFaster(const Traits& job) {
   if (job.adds_bytes) return false;
   if (job.exponentials) return job.mean >= 16;
-  return job.mean >= 2 && (job.state_bytes > 8 ||
-                           (job.plain_sum && job.item_bytes >= 4 && job.mean < 8 && !job.lengths));
+  const bool light = job.plain_sum && job.item_bytes >= 4 && job.mean < 8;
+  return job.mean >= (job.lengths ? 1 : 2) && (job.state_bytes > 8 || light);
 }
 
 // The lanes for each segment, or 0 if no number will do.
@@ -73,13 +73,6 @@ Method ForScattered(const Traits& job, const GpuModel& gpu) {
           job.mean >= gpu.tuning.uneven_least_mean_for_teams ? 32 / kMostForTeams : 1};
 }
 
-// Whether segment i is item i.
-bool HasSingles(const CheckedJob& job) {
-  const SegmentFacts& facts = job.segments();
-  return facts.longest() == 1 && facts.covered_items() == job.shape().segments &&
-         facts.highest() == facts.covered_items() && !IsScattered(job);
-}
-
 }  // namespace
 
 bool IsLong(const CheckedJob& checked) {
@@ -97,7 +90,8 @@ bool IsScattered(const CheckedJob& job) {
 Method ChooseMethod(const CheckedJob& job, const Pass& pass, const GpuModel& gpu) {
   if (pass.family == Family::kLength) return {Kernel::kLengths};
   // Neither this kernel nor CUB's can be stopped.
-  if (HasSingles(job) && !job.job().indices && !job.job().weights && !IsLong(job)) {
+  if (job.HasSingles() && !IsScattered(job) && !job.job().indices && !job.job().weights &&
+      !IsLong(job)) {
     return {Kernel::kSingles};
   }
   if (job.job().values.spec.width > 1 || job.job().indices) return {Kernel::kRows};

@@ -117,7 +117,8 @@ class Job:
         begins, ends = (array.long() for array in self.bounds_in_order())
         columns = max((1 << 28) // len(items), 1)  # Bounds the memory.
         for slab, found in zip(items.T.split(columns), result.T.split(columns), strict=True):
-            reference.Reference(slab.contiguous(), begins, ends, self.weights).check(op, found)
+            operands = slab.contiguous(), begins, ends, self.weights
+            reference.Reference(*operands, self.skip_nan).check(op, found)
 
     def read_bytes(self, piece_bytes: int = 1) -> int:
         """Of the values and weights. A random access counts as the whole pieces that it touches."""

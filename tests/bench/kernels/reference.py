@@ -33,7 +33,7 @@ def _close(result: Tensor, exact: Tensor, share: float, slack: Tensor | float = 
 
 @dataclass
 class Reference:
-    """Items and results have a row for each column. NaNs are skipped.
+    """Items and results have a row for each column. NaNs are skipped, but a mean may keep them.
 
     Each check says which results are right. Those of extremes need segments that cover the items
     in order.
@@ -43,6 +43,7 @@ class Reference:
     begins: Tensor
     ends: Tensor
     weights: Tensor | None = None
+    skip_nan: bool = True
 
     def check(self, op: str, result: Tensor) -> None:
         right = getattr(self, f"_{op}")(result)
@@ -84,7 +85,10 @@ class Reference:
 
     def _mean(self, result: Tensor) -> Tensor:
         mass = self._counts if self.weights is None else self._weighted(~self.items.isnan())
-        return _close(result, self._weighted(self._whole) / self._scale / mass, 1e-5)
+        exact = self._weighted(self._whole) / self._scale / mass
+        if not self.skip_nan:
+            exact.masked_fill_(self._counts < self.ends - self.begins, torch.nan)
+        return _close(result, exact, 1e-5)
 
     def _var(self, result: Tensor) -> Tensor:
         mean = self._total(self._whole).double() / self._counts / self._scale

@@ -96,6 +96,16 @@ TEST_P(Tiles, OfScatteredRangesOfOneColumn) {
   }
 }
 
+TEST_P(Tiles, OfShortLengthsThatWarpsAddUp) {
+  for (const int count : {15, 16, 31, 32, 33, 300'001}) {
+    std::vector<Number> lengths(count);
+    for (Number& length : lengths) length = Number(random_() % 5);
+    const Numbers values = Draw(DType::kF32, Sum(lengths));
+    Check({values, Lengths(lengths), {{Op::kSum}, {Op::kVar}}});
+    Check({values, CaseSegments::Lengths(Numbers(DType::kI64, lengths)), {{Op::kMean}}});
+  }
+}
+
 TEST_P(Tiles, OfSegmentsOfOneItem) {
   for (const auto& [items, width] : {std::pair{4096, 1}, {4097, 1}, {1500, 7}}) {
     for (const DType dtype : {DType::kI8, DType::kBF16, DType::kF64}) {

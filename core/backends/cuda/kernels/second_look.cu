@@ -17,6 +17,7 @@ using State = SecondLook::State;
 
 constexpr int kThreads = 128;
 constexpr int kBlocksPerMultiprocessor = 4;
+constexpr int kCellsInFlight = 24;
 constexpr int kMostForLane = 64;
 constexpr int kMostPiecesOfCell = 4096;  // One warp joins them.
 
@@ -82,38 +83,54 @@ __device__ __noinline__ void Finish(const SecondLook& look, const Walk& walk, co
   look.Finish(state, walk.first_segment * walk.width + cell);
 }
 
+// For a whole warp, whose lanes have neighbouring cells.
+__device__ void Redo(const SecondLook& look, const Walk& walk, const Pieces& pieces, int64_t cell,
+                     bool doubted) {
+  const int lane = threadIdx.x % 32;
+  const Extent extent =
+      doubted ? ItemsOf(walk, walk.width == 1 ? cell : cell / walk.width) : Extent{};
+  const int64_t length = extent.end - extent.begin;
+  // An empty segment's result is often NaN, but never wrong.
+  if (length > 0 && length <= kMostForLane) {
+    Finish(look, walk, ReduceEvery(1, look, walk, extent, cell % walk.width), cell);
+  }
+  for (unsigned rest = __ballot_sync(kWholeWarp, length > kMostForLane); rest != 0;
+       rest &= rest - 1) {
+    const int owner = __ffs(rest) - 1;
+    const int64_t its_cell = cell - lane + owner;
+    const auto [begin, end] = cub::ShuffleIndex<32>(extent, owner, kWholeWarp);
+    if (end - begin <= pieces.threshold) {
+      const State state =
+          JoinLanes(look, ReduceEvery(32, look, walk, {begin + lane, end}, its_cell % walk.width));
+      if (lane == 0) Finish(look, walk, state, its_cell);
+    } else {
+      const int count = pieces.CountOf(end - begin);
+      const unsigned first =
+          __shfl_sync(kWholeWarp, lane == 0 ? atomicAdd(&walk.flags->listed, count) : 0, 0);
+      for (int i = lane; i < count; i += 32) pieces.list[first + i] = {its_cell, i};
+    }
+  }
+}
+
+// One NaN is enough to start it, so it must pass over the other cells at the speed of memory.
 __global__ void __launch_bounds__(kThreads)
     CellKernel(const __grid_constant__ SecondLook look, const __grid_constant__ Walk walk,
                const Pieces pieces) {
   LetNextKernelStart();
   AwaitLastKernel();
   if (walk.flags->doubted == 0) return;
-  const int lane = threadIdx.x % 32;
+  const int64_t base = walk.first_segment * walk.width;
   const int64_t cells = walk.segments * walk.width;
-  for (int64_t cell = blockIdx.x * kThreads + threadIdx.x; cell - lane < cells;
-       cell += gridDim.x * kThreads) {
+  const int stride = gridDim.x * kThreads;
+  for (int64_t first = blockIdx.x * kThreads + threadIdx.x; first - threadIdx.x % 32 < cells;
+       first += kCellsInFlight * stride) {
+    const uint32_t doubted = look.DoubtedAmong<kCellsInFlight>(base + first, stride, base + cells);
     if (WarpStopped(walk, /*certain=*/true)) return;
-    const bool doubted = cell < cells && look.Doubted(walk.first_segment * walk.width + cell);
-    const Extent extent = doubted ? ItemsOf(walk, cell / walk.width) : Extent{};
-    const int64_t length = extent.end - extent.begin;
-    if (doubted && length <= kMostForLane) {
-      Finish(look, walk, ReduceEvery(1, look, walk, extent, cell % walk.width), cell);
-    }
-    for (unsigned rest = __ballot_sync(kWholeWarp, length > kMostForLane); rest != 0;
-         rest &= rest - 1) {
-      const int owner = __ffs(rest) - 1;
-      const int64_t its_cell = cell - lane + owner;
-      const auto [begin, end] = cub::ShuffleIndex<32>(extent, owner, kWholeWarp);
-      if (end - begin <= pieces.threshold) {
-        const State state = JoinLanes(
-            look, ReduceEvery(32, look, walk, {begin + lane, end}, its_cell % walk.width));
-        if (lane == 0) Finish(look, walk, state, its_cell);
-      } else {
-        const int count = pieces.CountOf(end - begin);
-        const unsigned first =
-            __shfl_sync(kWholeWarp, lane == 0 ? atomicAdd(&walk.flags->listed, count) : 0, 0);
-        for (int i = lane; i < count; i += 32) pieces.list[first + i] = {its_cell, i};
-      }
+    if (!__any_sync(kWholeWarp, doubted != 0)) continue;
+#pragma unroll 1
+    for (int i = 0; i < kCellsInFlight; ++i) {
+      if (__any_sync(kWholeWarp, doubted >> i & 1))
+        Redo(look, walk, pieces, first + i * stride, doubted >> i & 1);
     }
   }
 }

@@ -61,6 +61,31 @@ __device__ typename Acc::Local MergeLanes(typename Acc::Local local, int lanes) 
   return local;
 }
 
+// A segment's extent, from loads that need not have ended yet. If the boundaries have anchors, each
+// lane of the warp has the segment after its neighbour's.
+class PendingExtent {
+ public:
+  __device__ PendingExtent(const Walk& walk, int64_t segment) {
+    const Boundaries& all = walk.boundaries;
+    if (all.anchors == nullptr) {
+      loaded_ = ExtentOf(walk, segment);
+    } else if (segment < walk.segments) {
+      loaded_ = {__ldg(all.anchors + (segment >> 5) * (32 / kAnchorSpacing)),
+                 LaterBoundaryAt(all, segment + 1)};
+    }
+  }
+
+  // For a whole warp.
+  __device__ Extent Get(const Walk& walk) const {
+    if (walk.boundaries.anchors == nullptr) return loaded_;
+    const int64_t end = loaded_.begin + RunningSum(static_cast<uint32_t>(loaded_.end));
+    return {end - loaded_.end, end};
+  }
+
+ private:
+  Extent loaded_{};  // Or the warp's anchor, and the segment's length.
+};
+
 // For one column in segments that are all short and of similar lengths, which need no balancing.
 template <typename Acc>
 __global__ void __launch_bounds__(kShortThreads, ShortBlocksResident(sizeof(typename Acc::Item),
@@ -72,11 +97,11 @@ __global__ void __launch_bounds__(kShortThreads, ShortBlocksResident(sizeof(type
   const int stride = gridDim.x * kShortThreads / lanes;
   if (WarpStopped(walk, /*certain=*/true)) return;
   int64_t segment = thread / lanes;
-  Extent next = ExtentOf(walk, segment);
+  PendingExtent next(walk, segment);
   for (; __any_sync(kWholeWarp, segment < walk.segments) && !WarpStopped(walk); segment += stride) {
-    const int64_t begin = next.begin;
-    const int length = static_cast<int>(next.end - begin);
-    next = ExtentOf(walk, segment + stride);
+    const auto [begin, end] = next.Get(walk);
+    const int length = static_cast<int>(end - begin);
+    next = {walk, segment + stride};
     const auto local =
         MergeLanes<Acc>(ReduceLane<kMost>(acc, walk, begin, length, lane, lanes), lanes);
     if (lane == 0 && segment < walk.segments) {

@@ -12,8 +12,8 @@ struct Boundaries {
   int log_bytes = 0;
   int64_t fixed_length = 0;
   int64_t first = -1;  // The first boundary, if the host knows it; then `data` need not hold it.
-  // Only for the narrow kernel. If set, `data` has each boundary's distance from the one before,
-  // and these are the boundaries 0, kAnchorSpacing, and so on.
+  // Only for the narrow kernel, and the short one with one lane. If set, `data` has each boundary's
+  // distance from the one before, and these are the boundaries 0, kAnchorSpacing, and so on.
   const int64_t* anchors = nullptr;
 };
 
