@@ -112,6 +112,21 @@ def test_a_refused_write_changes_nothing(small_client, rows, where, reason):
         assert not buffer.read().any()
 
 
+# Results of these sizes come back in three different ways.
+@pytest.mark.parametrize("bags", [2, 10_000, 400_000])
+@pytest.mark.parametrize("keep", [False, True])
+def test_a_bad_resident_index_is_named_until_it_is_mended(client, bags, keep):
+    ids = np.full(2 * bags, 3, np.int32)
+    ids[-2] = len(TABLE)
+    with client.upload(TABLE) as table, client.upload(ids) as indices:
+        for _ in range(2):
+            with pytest.raises(segreduce.Error, match=rf"indices\[{len(ids) - 2}\] is 10"):
+                client.reduce(table, "sum", indices=indices, fixed_length=2, keep=keep)
+        indices.write([3], at=len(ids) - 2)
+        sums = client.reduce(table, "sum", indices=indices, fixed_length=2)
+        assert_array_equal(sums, np.tile(2 * TABLE[3], (bags, 1)))
+
+
 def test_bf16_rounds_to_nearest_even_and_comes_back_as_f32():
     exact = np.array([1 + 2**-8, 1 + 3 * 2**-8, -np.inf, np.nan])
     bits = HostArray(exact, "f64").cast("bf16", "rows").data
