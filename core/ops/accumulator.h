@@ -68,6 +68,10 @@ struct Accumulator {
     return uint64_t{pass.is_signed} << (8 * sizeof(T) - 1);
   }
   SEGREDUCE_SHARED uint64_t SignExtend(T item) const {
+    if constexpr (sizeof(T) < 4) {  // A GPU takes two instructions for each on 64 bits.
+      const auto sign = static_cast<int32_t>(SignBit());
+      return int64_t{(item ^ sign) - sign};
+    }
     return sizeof(T) == 8 ? item : (item ^ SignBit()) - SignBit();
   }
 

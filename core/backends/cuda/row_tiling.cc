@@ -22,6 +22,7 @@ int LeastWidthToSpread(const RowJob& job, const Tuning& tuning) {
   if (job.mean_length > tuning.row_most_middling_mean) return tuning.row_least_width_to_spread;
   if (job.mean_length > tuning.row_most_short_mean)
     return tuning.row_least_width_to_spread_if_middling;
+  if (job.small_results) return tuning.row_least_width_to_spread_if_short_and_small;
   // Few lanes write short stretches, which costs more than it saves where each row is a result.
   const bool gains = job.local_bytes <= 4 && job.item_bytes > 1 && job.mean_length > 1;
   return gains ? tuning.row_least_width_to_spread_if_short : tuning.row_least_width_to_spread;

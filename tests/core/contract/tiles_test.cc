@@ -51,13 +51,14 @@ TEST_P(Tiles, OfOneColumnAtEveryPlaceInALine) {
 
 TEST_P(Tiles, OfRowsOfEachLayout) {
   const std::vector<Number> lengths = {0, 1, 8, 9, 55, 56, 57, 0, 64, 65, 3, 400, 2};
-  for (const int width : {2, 9, 31, 32, 33, 65, 128, 129, 257, 512, 513}) {
+  for (const int width : {2, 3, 9, 31, 32, 33, 65, 128, 129, 257, 512, 513}) {
     for (const DType dtype : {DType::kI8, DType::kBF16, DType::kF32, DType::kU64}) {
       const Numbers values = Draw(dtype, Sum(lengths), width);
       const Numbers indices = Draw(DType::kI32, Sum(lengths), 0, int(Sum(lengths)));
       Check({values, Lengths(lengths), {{Op::kMean}, {Op::kStd}}});
       Check({values, Reversed(lengths), {{Op::kArgMin}}});
       Check({values, CaseSegments::FixedLength(4), {{Op::kSum}}});
+      Check({values, CaseSegments::FixedLength(2), {{Op::kMin}}});
       Check({values, Reversed(lengths), {{Op::kMax}}, indices});
     }
   }

@@ -102,7 +102,8 @@ cudaError_t LaunchRows(const Acc& acc, const Walk& walk, const Queue& queue) {
                           .weight_bytes = Acc::kWeighted ? int{sizeof(typename Acc::Real)} : 0,
                           .local_bytes = sizeof(Local),
                           .total_bytes = sizeof(typename Acc::Total),
-                          .exact = kSmallInteger<Item> && !std::is_same_v<Acc, LogSumExp<Item>>},
+                          .exact = kSmallInteger<Item> && !std::is_same_v<Acc, LogSumExp<Item>>,
+                          .small_results = sizeof(Item) <= 2 && std::is_same_v<Acc, Extreme<Item>>},
                          queue);
   const auto carries = CarriesFor<Acc>(
       walk, std::min<int64_t>(DivideUp(walk.most_steps, tiling.most_rows + 1), tiling.most_chunks));

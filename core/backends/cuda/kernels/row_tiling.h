@@ -19,7 +19,8 @@ struct RowJob {
   int weight_bytes;  // 0 without weights.
   int local_bytes;
   int total_bytes;
-  bool exact;  // Whether a Local loses nothing, however many additions it takes.
+  bool exact;                  // Whether a Local loses nothing, however many additions it takes.
+  bool small_results = false;  // Of one or two bytes.
 };
 
 // Divides numbers below 2^15 with one multiplication.

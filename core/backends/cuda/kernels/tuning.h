@@ -37,6 +37,7 @@ struct Tuning {
   int row_least_width_to_spread = 32;
   // Spread lanes make more groups. Short segments gain by that, but middling ones leave some idle.
   int row_least_width_to_spread_if_short = 9;
+  int row_least_width_to_spread_if_short_and_small = 3;
   int row_least_width_to_spread_if_middling = 65;
   int row_most_short_mean = 20;
   int row_most_middling_mean = 512;
