@@ -4,12 +4,13 @@
 //   start            run the daemon; commands before this one apply to the start-up
 //   fatal            before start: losing a device is fatal, as with CUDA
 //   fail N full|lost let N device calls pass, and fail the next
-//   hold N CALL      let N uploads or reduces pass, and block the later ones
+//   hold N CALL      let N calls pass, and block the later ones; CALL is upload, reduce or unpin
 //   clear            undo fail and hold
 //   illegal          make a kernel write to a wild address; only with --backend cuda
 
 #include <cstdint>
 #include <iostream>
+#include <map>
 #include <optional>
 #include <sstream>
 #include <string>
@@ -42,6 +43,10 @@ absl::Status MakeIllegalAccess(Device& device) {
   return stream->Wait();
 }
 
+const std::map<std::string, DeviceCall> kHeldCalls = {{"upload", DeviceCall::kUpload},
+                                                      {"reduce", DeviceCall::kReduce},
+                                                      {"unpin", DeviceCall::kUnpinHostMemory}};
+
 class Script {
  public:
   explicit Script(Device& first) : first_(first) {}
@@ -63,7 +68,7 @@ class Script {
       Log(Level::kInfo, "holding");
       while (held_) cleared_.Wait(mutex_);
     }
-    if (!failure_ || passes_-- > 0) return absl::OkStatus();
+    if (!failure_ || call == DeviceCall::kUnpinHostMemory || passes_-- > 0) return absl::OkStatus();
     Log(Level::kInfo, "injected");
     return Error(*std::exchange(failure_, std::nullopt), "an injected fault");
   }
@@ -78,7 +83,7 @@ class Script {
     if (command == "fail") {
       failure_ = argument == "lost" ? reason::kDeviceLost : reason::kDeviceMemoryFull;
     }
-    if (command == "hold") held_ = argument == "upload" ? DeviceCall::kUpload : DeviceCall::kReduce;
+    if (command == "hold") held_ = kHeldCalls.at(argument);
     if (command == "illegal") {
       Log(Level::kInfo, "illegal access", {{"outcome", ReasonOf(MakeIllegalAccess(first_))}});
     }

@@ -43,7 +43,12 @@ class FaultyDevice final : public Device {
   }
   absl::StatusOr<HostMemory> PinHostMemory(std::byte* pages, int64_t bytes) override {
     SEGREDUCE_RETURN_IF_ERROR(Before(DeviceCall::kPinHostMemory));
-    return inner_->PinHostMemory(pages, bytes);
+    SEGREDUCE_ASSIGN_OR_RETURN(HostMemory pinned, inner_->PinHostMemory(pages, bytes));
+    auto unpin = pinned.get_deleter();
+    return HostMemory(pinned.release(), [this, unpin](std::byte* data) {
+      Before(DeviceCall::kUnpinHostMemory).IgnoreError();
+      unpin(data);
+    });
   }
   bool Reaches(const void* host, int64_t bytes) const override {
     return inner_->Reaches(host, bytes);

@@ -24,6 +24,7 @@ enum class DeviceCall : uint8_t {
   kGroup,
   kReserveRange,
   kBack,
+  kUnpinHostMemory,  // It cannot fail.
 };
 
 // Runs before each call, on the caller's thread, and may block. An error is returned in place of

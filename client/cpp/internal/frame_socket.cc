@@ -128,6 +128,16 @@ absl::Status FrameSocket::AwaitWriters(std::span<std::byte> memory, Deadline dea
   }
 }
 
+absl::Status FrameSocket::AwaitEach(v1::FrameKind kind, Deadline deadline) {
+  const MutexLock lock(mutex_);
+  std::vector<uint64_t> ids;
+  for (const auto& [id, call] : calls_) {
+    if (call.kind == kind) ids.push_back(id);
+  }
+  for (const uint64_t id : ids) SEGREDUCE_RETURN_IF_ERROR(WaitFor(id, deadline));
+  return absl::OkStatus();
+}
+
 void FrameSocket::Post(Frame frame, Late late) {
   const MutexLock lock(mutex_);
   if (!end_.ok()) return;

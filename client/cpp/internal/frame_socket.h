@@ -83,6 +83,8 @@ class FrameSocket {
   void Abandon(uint64_t id, Late late, std::vector<std::span<std::byte>> written = {});
   // Waits until no abandoned call can write to `memory`.
   absl::Status AwaitWriters(std::span<std::byte> memory, Deadline deadline);
+  // Waits until each call of this kind that is open now has its answer.
+  absl::Status AwaitEach(v1::FrameKind kind, Deadline deadline);
 
   // These two never wait.
   void Post(Frame frame, Late late = nullptr);

@@ -165,6 +165,8 @@ SharedBlock Regions::Grow(int64_t bytes, bool keep, Deadline deadline) {
 }
 
 std::shared_ptr<Region> Regions::Create(int64_t bytes, Deadline deadline) {
+  // A creation could overtake them, and be refused the memory that they give back.
+  if (!socket_->AwaitEach(v1::FRAME_KIND_RELEASE_REGION, deadline).ok()) return nullptr;
   v1::CreateRegionRequest request;
   request.set_size_bytes(bytes);
   const auto creation = socket_->Send({v1::FRAME_KIND_CREATE_REGION, request}, deadline);

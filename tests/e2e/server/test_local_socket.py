@@ -5,11 +5,14 @@ import mmap
 import os
 import stat
 import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from segreduce import Client
 from segreduce.v1 import local_pb2
 from tests.e2e.daemon import Daemon, wait_until, write_token_file
 from tests.e2e.server.frames import MESSAGES, FailureError, Peer, frame, reason_of
@@ -288,3 +291,21 @@ def test_an_idle_daemon_does_not_poll(daemon):
     for _ in range(100):
         peer.Health()
     wait_until(lambda: running_threads() == 0)
+
+
+def test_a_new_region_waits_for_the_memory_of_one_that_is_released(start_faulty):
+    daemon = start_faulty("--max-local-bytes=4MiB", local=True)
+    daemon.command("hold 0 unpin")
+
+    def let_go():
+        daemon.wait_for_log("holding")
+        time.sleep(0.2)  # Enough for a creation that does not wait to be refused.
+        daemon.command("clear")
+
+    wait_until(Path(daemon.local_address.removeprefix("local:")).exists, "the socket")
+    with Client(daemon.local_address) as client, ThreadPoolExecutor() as threads:
+        client.empty(2 * MIB, np.uint8)
+        letting_go = threads.submit(let_go)
+        larger = client.empty(3 * MIB, np.uint8)
+        letting_go.result()
+        assert daemon.metric("segreduce_local_bytes") == larger.nbytes

@@ -111,6 +111,12 @@ class Link:
         """Returns once the call has its answer."""
         raise NotImplementedError
 
+    async def wait_for_each(self, kind: int, deadline: float) -> None:
+        """Returns once each call of this kind that is open now has its answer."""
+        for call in list(self._open.values()):
+            if call.kind == kind:
+                await self.wait(call, deadline)
+
     def cancel(self, call: Call) -> None:
         self._send(_HEADER.pack(0, local_pb2.FRAME_KIND_CANCEL, 0, call.id, 0))
 

@@ -144,6 +144,9 @@ class Regions:
 
     async def _create(self, size: int, deadline: float) -> Region | None:
         link, region = self._link, None
+        # A creation could overtake them, and be refused the memory that they give back.
+        with suppress(Error):  # The creation meets it again, and says that nothing was sent.
+            await link.wait_for_each(local_pb2.FRAME_KIND_RELEASE_REGION, deadline)
         request = local_pb2.CreateRegionRequest(size_bytes=size).SerializeToString()
         call = link.start(local_pb2.FRAME_KIND_CREATE_REGION, request, deadline)
         with self._lock:
