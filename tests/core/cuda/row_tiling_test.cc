@@ -26,7 +26,8 @@ RowJob Draw(std::mt19937& random) {
           .weight_bytes = random() % 4 == 0 ? std::max(item_bytes, 4) : 0,
           .local_bytes = 4 << random() % 4,
           .total_bytes = 8 << random() % 3,
-          .exact = item_bytes <= 2 && random() % 2 == 0};
+          .exact = item_bytes <= 2 && random() % 2 == 0,
+          .small_results = item_bytes <= 2 && random() % 2 == 0};
 }
 
 TEST(RowTilings, CoverEveryColumnAndStayWithinTheKernelsBounds) {

@@ -22,7 +22,9 @@ TEST_F(OnGpu, EachKernelHeedsAStopAndIsOtherwiseUnchangedByWatching) {
   const auto indices = Make(std::vector<uint8_t>(1 << 28, 1));
   const std::vector<std::pair<Kernel, DeviceJob>> jobs = {
       {Kernel::kNarrow, {indices, DeviceSegments::FixedLength(1 << 20), {{Op::kSum}}}},
-      {Kernel::kShort, {indices, DeviceSegments::FixedLength(16), {{Op::kVar}}}},
+      {Kernel::kShort, {values, DeviceSegments::FixedLength(8), {{Op::kVar}}}},
+      {Kernel::kUneven, {values, ranges(1 << 22, 64, 1000), {{Op::kSum}}}},
+      {Kernel::kUneven, {values, ranges(1 << 16, 1 << 13, kElements), {{Op::kSum}}}},
       {Kernel::kRows, {Rows(values, 64), ranges(64, 1 << 20, 1), {{Op::kSum}}}},
       {Kernel::kRows, {values, ranges(1 << 12, 1 << 16, kElements), {{Op::kSum}}}},
       {Kernel::kRows,
