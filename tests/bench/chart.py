@@ -40,7 +40,7 @@ def _draw_lookups(page: str, axes: Axes) -> None:
 
 
 def _draw_sums(page: str, axes: Axes) -> None:
-    part = page.split("<!-- gpu -->")[1].strip()
+    part = page.split("<!-- gpu_sums -->")[1].strip()
     *rows, _average = _first_table(part)
     for place, (name, color) in enumerate(CONTENDERS.items()):
         axes.bar(

@@ -1,4 +1,4 @@
-"""Runs benchmarks, and writes their tables and the chart into docs/performance.md."""
+"""Runs benchmarks, and writes their tables and the chart into the manual."""
 
 import argparse
 import os
@@ -11,11 +11,16 @@ from pathlib import Path
 from tests.bench.chart import draw_chart
 
 ROOT = Path(__file__).parents[2]
-PAGE = ROOT / "docs/performance.md"
+PAGES = ROOT / "docs/performance.md", ROOT / "docs/measurements.md"
 
 
 def _output(*command: object) -> str:
     return subprocess.check_output([*map(str, command)], cwd=ROOT, text=True)
+
+
+def gpu_sums(programs: Path) -> str:
+    command = "tests.bench.kernels.gpu", "--bin", programs, "--only", "sums"
+    return _output(sys.executable, "-m", *command)
 
 
 def gpu(programs: Path) -> str:
@@ -63,16 +68,18 @@ def pooling(programs: Path) -> str:
         )
 
 
-_ON_A_GPU = gpu_sweep, gpu, daemon, pooling, gpu_keys, host_memory
+_ON_A_GPU = gpu_sums, gpu_sweep, gpu, daemon, pooling, gpu_keys, host_memory
 PARTS: dict[str, Callable[[Path], str]] = {
     part.__name__: part for part in (*_ON_A_GPU, cpu, cpu_lookup, cpu_keys, disk)
 }
 
 
-def replace_part(page: str, name: str, text: str) -> str:
-    """Each part of the page stands between two comments that bear its name."""
-    before, _, after = re.split(f"<!-- /?{name} -->", page)
-    return f"{before}<!-- {name} -->\n\n{text.strip()}\n\n<!-- /{name} -->{after}"
+def write_part(name: str, text: str) -> None:
+    """Each part stands in one of the pages, between two comments that bear its name."""
+    (page,) = (page for page in PAGES if f"<!-- {name} -->" in page.read_text("utf-8"))
+    before, _, after = re.split(f"<!-- /?{name} -->", page.read_text("utf-8"))
+    part = f"<!-- {name} -->\n\n{text.strip()}\n\n<!-- /{name} -->"
+    page.write_text(before + part + after, "utf-8")
 
 
 def main() -> None:
@@ -82,9 +89,8 @@ def main() -> None:
     arguments = parser.parse_args()
     os.environ["SEGREDUCE_BIN"] = str(arguments.bin.resolve())
     for name in arguments.only:
-        text = PARTS[name](arguments.bin.resolve())
-        PAGE.write_text(replace_part(PAGE.read_text("utf-8"), name, text), "utf-8")
-    draw_chart(PAGE.read_text("utf-8"), PAGE.with_suffix(".svg"))
+        write_part(name, PARTS[name](arguments.bin.resolve()))
+    draw_chart(PAGES[0].read_text("utf-8"), PAGES[0].with_suffix(".svg"))
 
 
 if __name__ == "__main__":

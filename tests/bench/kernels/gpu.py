@@ -1,4 +1,7 @@
-"""Prints the GPU kernels' speed, beside their peers', as Markdown. Needs PyTorch with CUDA."""
+"""Prints the GPU kernels' speed, beside their peers', as Markdown. Needs PyTorch with CUDA.
+
+The table `sums` has a page of its own, and is printed only if it is asked for.
+"""
 
 import argparse
 import time
@@ -61,10 +64,10 @@ def _peers_ms(harness: Harness, job: Job) -> list[float]:
 def sums(harness: Harness) -> None:
     values = random_values("f32")
 
-    def rows(dtype: torch.dtype) -> Rows:
+    def rows() -> Rows:
         shares, to_cub, to_best = [], [], []
         for shape in SHAPES:
-            job = Job(values, random_offsets(shape, len(values)).to(dtype))
+            job = Job(values, random_offsets(shape, len(values)))
             timing = harness.measure(job)
             check_ms = median_ms(harness.ours.CheckSegmentsAgain)
             peers = _peers_ms(harness, job)
@@ -96,8 +99,7 @@ def sums(harness: Harness) -> None:
 
     header = ["Shape", "Ours", "Limit", "Share", "CUB segmented", "CUB by-key", "cuSPARSE"]
     header += ["Against CUB", "Against the best", "Check"]
-    for name, dtype in (("i32", torch.int32), ("i64", torch.int64)):
-        print_table(f"f32 sum, {name} offsets (ms)", header, rows(dtype))
+    print_table("f32 sum, i32 offsets (ms)", header, rows())
 
 
 def forms(harness: Harness) -> None:
@@ -107,6 +109,7 @@ def forms(harness: Harness) -> None:
     def jobs(shape: str) -> Iterator[Job]:
         offsets = random_offsets(shape, count)
         by_size = torch.cat([offsets[:1], offsets.diff().sort().values.cumsum(0).int()])
+        yield Job(values, offsets.long())
         yield Job(values, by_size)
         yield Job(values, offsets, form="lengths")
         yield Job(values, offsets, form="ranges")
@@ -130,7 +133,15 @@ def forms(harness: Harness) -> None:
 
     print_table(
         "Other forms of segments, f32 sum (share of the limit)",
-        ["Shape", "Sorted by length", "`lengths`", "`ranges`", "With gaps", "Shuffled"],
+        [
+            "Shape",
+            "i64 offsets",
+            "Sorted by length",
+            "`lengths`",
+            "`ranges`",
+            "With gaps",
+            "Shuffled",
+        ],
         ((s, *(_percent(harness.measure(job).share) for job in jobs(s))) for s in SHAPES),
     )
     print_table(
@@ -168,17 +179,28 @@ def types(harness: Harness) -> None:
 
 def second_look(harness: Harness) -> None:
     values = random_values("f32")
+    one_nan = values.clone()
+    one_nan[0] = torch.nan
 
     def row(shape: str) -> Sequence[object]:
         offsets = random_offsets(shape, len(values))
         cases = (("mean", 1), ("mean", 2.0**127), ("var", 1), ("var", 2.0**63))
         jobs = [Job(values * scale, offsets, [op], scale=scale) for op, scale in cases]
         jobs.insert(3, Job(torch.zeros_like(values), offsets, ["var"]))
+        jobs.insert(1, Job(one_nan, offsets, ["mean"]))
         return shape, *(harness.measure(job).ms for job in jobs)
 
     print_table(
         "The second look",
-        ["f32, ms", "mean", "Values times 2^127", "var", "Zeros", "Values times 2^63"],
+        [
+            "f32, ms",
+            "mean",
+            "With one NaN",
+            "Values times 2^127",
+            "var",
+            "Zeros",
+            "Values times 2^63",
+        ],
         map(row, FOUR_SHAPES),
     )
 
@@ -276,7 +298,7 @@ def main() -> None:
     tables = {table.__name__: table for table in parts}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--bin", type=Path, default=Path("build/bin"))
-    parser.add_argument("--only", nargs="+", choices=tables, default=list(tables))
+    parser.add_argument("--only", nargs="+", choices=tables, default=list(tables)[1:])
     arguments = parser.parse_args()
 
     harness = Harness(arguments.bin.resolve())

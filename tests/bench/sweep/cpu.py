@@ -99,7 +99,7 @@ def _row(timing: Timing) -> Sequence[object]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--first-seed", type=int, default=1000)
+    parser.add_argument("--first-seed", type=int, default=4000)
     parser.add_argument("--cases", type=int, default=300)
     parser.add_argument("--seeds", type=int, nargs="+", help="only these, and no f32 sums")
     parser.add_argument("--elements", type=int, default=1 << 24, help="of each drawn case")

@@ -70,7 +70,7 @@ def draw_job(case: Case, seed: int) -> Job:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--bin", type=Path, default=Path("build/bin"))
-    parser.add_argument("--first-seed", type=int, default=2000)
+    parser.add_argument("--first-seed", type=int, default=5000)
     parser.add_argument("--cases", type=int, default=300)
     flags = parser.parse_args()
     harness = Harness(flags.bin.resolve())
