@@ -51,7 +51,7 @@ def _draw_sums(page: str, axes: Axes) -> None:
             label="segreduce" if name == "Ours" else name,
         )
     axes.set_xticks(range(len(rows)), [row["Shape"] for row in rows], rotation=20)
-    axes.set(ylabel="Share of the memory limit, %", ylim=(0, 125))
+    axes.set(ylabel="Share of the memory limit, %", ylim=(0, 155))
     axes.set_title(f"Segmented f32 sum of 1 GiB on an {part.split(',')[0]};\nhigher is faster")
     axes.legend(loc="upper right", ncols=len(CONTENDERS), frameon=False)
 
