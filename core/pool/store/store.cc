@@ -9,9 +9,7 @@
 
 #include "core/base/error.h"
 #include "core/base/text.h"
-#include "core/pool/store/contents.h"
-#include "core/pool/store/draft.h"
-#include "core/pool/store/manifest.h"
+#include "core/pool/store/disk_store.h"
 
 namespace segreduce {
 namespace {
@@ -40,94 +38,14 @@ ExtentsByPart SplitByPart(const ManifestEntry& entry, std::span<const Extent> ex
   return split;
 }
 
-// A part as it was at one moment.
-struct PartSnapshot {
-  ArraySpec spec;
-  int64_t bytes = 0;
-  StoredPart part;
-  PartWrites writes;
-};
+}  // namespace
 
-// Locks nest as fold_mutex_, mutex_, and then state_mutex_ or the directory's.
-class DiskStore final : public Store {
- public:
-  DiskStore(StoreOptions options, int64_t max_requests)
-      : options_(std::move(options)),
-        max_file_bytes_(std::min(options_.max_file_bytes, kLargestRowFileBytes)),
-        leeway_bytes_(std::min(max_file_bytes_, kLeewayBytes)),
-        max_requests_(max_requests),
-        contents_(leeway_bytes_) {}
-  ~DiskStore() override;
-  absl::Status Start(const std::string& new_instance_id);
-
-  const std::string& instance_id() const override { return instance_id_; }
-  std::vector<StoredBuffer> Buffers() const override;
-  absl::StatusOr<std::vector<StoredRequest>> Requests() override;
-  absl::Status Load(const std::string& id, const ExtentSink& sink) override;
-  absl::StatusOr<std::unique_ptr<StoreDraft>> NewDraft(const ArraySpec& spec) override;
-  absl::Status Commit(std::span<const Addition> additions, std::span<const std::string> deleted_ids,
-                      std::span<const StoredRequest> requests) override;
-  absl::Status Write(const std::string& id, std::span<const Extent> extents,
-                     std::span<const StoredRequest> requests) override;
-  absl::Status Append(const std::string& id, int64_t new_rows, const RowSource& source,
-                      std::span<const StoredRequest> requests) override;
-  absl::Status Maintain() override;
-  StoreState State() const override;
-
- private:
-  using Body = absl::FunctionRef<absl::Status()>;
-  enum class Effect : uint8_t { kTakesRoom, kFreesRoom };
-
-  absl::StatusOr<int64_t> KeyToChange(const std::string& id) SEGREDUCE_REQUIRES(mutex_);
-  // Commits a caller's change. contents_ follows afterwards, and then Publish.
-  absl::Status Change(Effect effect, std::span<const StoredRequest> requests, Body body)
-      SEGREDUCE_REQUIRES(mutex_);
-  void Publish(bool files_changed) SEGREDUCE_REQUIRES(mutex_);
-  absl::Status CountIfFull(absl::Status status);
-  absl::Status PrepareForNewFiles();
-  absl::StatusOr<std::unique_ptr<RowFileDraft>> NewRowFiles(const ArraySpec& spec);
-  absl::Status AppendAsWrite(const std::string& id, int64_t new_rows,
-                             std::span<const std::byte> data,
-                             std::span<const StoredRequest> requests);
-  absl::Status AppendAsFiles(const std::string& id, int64_t new_rows, RowFileDraft& draft,
-                             std::span<const StoredRequest> requests);
-
-  absl::StatusOr<PartSnapshot> Snapshot(PartKey key);
-  absl::Status LoadPart(PartKey key, const ExtentSink& sink);
-  absl::Status ReportDamage(int64_t key, const absl::Status& cause);
-  // Keeps writes from outrunning the folding.
-  absl::Status FoldOverdue(const std::string& id);
-  absl::Status FoldIfDue(PartKey key);
-  absl::Status Fold(PartKey key) SEGREDUCE_REQUIRES(fold_mutex_);
-  // These two take one short step, and say whether there may be more.
-  absl::StatusOr<bool> PurgeSome();
-  absl::StatusOr<bool> ShrinkSome();
-  absl::Status Tidy();
-  void MaintainUntilStopped();
-
-  const StoreOptions options_;
-  const int64_t max_file_bytes_;
-  const int64_t leeway_bytes_;
-  const int64_t max_requests_;
-  std::unique_ptr<StateDirectory> directory_;
-  std::string instance_id_;
-  std::atomic<bool> generation_saved_ = false;
-  std::atomic<bool> stopping_ = false;
-
-  Mutex fold_mutex_;  // Held by whoever reads row files.
-
-  mutable Mutex mutex_;  // Held across a sync of the database, but never of a row file.
-  std::unique_ptr<Manifest> manifest_ SEGREDUCE_GUARDED_BY(mutex_);
-  StoreContents contents_ SEGREDUCE_GUARDED_BY(mutex_);
-  std::vector<int64_t> keys_to_purge_ SEGREDUCE_GUARDED_BY(mutex_);
-  int64_t last_key_ SEGREDUCE_GUARDED_BY(mutex_) = 0;
-
-  mutable Mutex state_mutex_;
-  StoreState state_ SEGREDUCE_GUARDED_BY(state_mutex_);
-  bool maintenance_wanted_ SEGREDUCE_GUARDED_BY(state_mutex_) = false;
-  CondVar wake_;
-  std::thread thread_;
-};
+DiskStore::DiskStore(StoreOptions options, int64_t max_requests)
+    : options_(std::move(options)),
+      max_file_bytes_(std::min(options_.max_file_bytes, kLargestRowFileBytes)),
+      leeway_bytes_(std::min(max_file_bytes_, kLeewayBytes)),
+      max_requests_(max_requests),
+      contents_(leeway_bytes_) {}
 
 absl::Status DiskStore::Start(const std::string& new_instance_id) {
   SEGREDUCE_ASSIGN_OR_RETURN(directory_, StateDirectory::Open(options_));
@@ -463,121 +381,6 @@ absl::Status DiskStore::ReportDamage(int64_t key, const absl::Status& cause) {
   return lost;
 }
 
-absl::Status DiskStore::FoldOverdue(const std::string& id) {
-  std::vector<PartKey> overdue;
-  {
-    const MutexLock lock(mutex_);
-    SEGREDUCE_ASSIGN_OR_RETURN(const int64_t key, KeyToChange(id));
-    const std::set<PartKey>& due = contents_.due();
-    for (auto part = due.lower_bound({key, 0}); part != due.end() && part->buffer == key; ++part) {
-      if (contents_.IsOverdue(*part)) overdue.push_back(*part);
-    }
-  }
-  for (const PartKey part : overdue) SEGREDUCE_RETURN_IF_ERROR(CountIfFull(FoldIfDue(part)));
-  return absl::OkStatus();
-}
-
-absl::Status DiskStore::FoldIfDue(PartKey key) {
-  const MutexLock folding(fold_mutex_);
-  {
-    const MutexLock lock(mutex_);
-    if (!contents_.due().contains(key)) return absl::OkStatus();
-  }
-  absl::Status status = Fold(key);
-  if (absl::IsDataLoss(status)) {
-    ReportDamage(key.buffer, status).IgnoreError();
-  } else if (!HasReason(status, reason::kBufferNotFound)) {
-    return status;
-  }
-  return absl::OkStatus();
-}
-
-absl::Status DiskStore::Fold(PartKey key) {
-  SEGREDUCE_RETURN_IF_ERROR(PrepareForNewFiles());
-  SEGREDUCE_ASSIGN_OR_RETURN(const PartSnapshot old, Snapshot(key));
-  SEGREDUCE_ASSIGN_OR_RETURN(
-      const auto writer, RowFileWriter::Create(*directory_, old.spec, key.first_byte, old.bytes));
-  SEGREDUCE_RETURN_IF_ERROR(ReadPatched(*directory_, old.part.file, old.bytes, old.writes.extents,
-                                        [&](const Extent& piece) { return writer->Write(piece); }));
-  SEGREDUCE_ASSIGN_OR_RETURN(const RowFile file, writer->Seal());
-  SEGREDUCE_RETURN_IF_ERROR(directory_->SyncRowFileNames());
-  {
-    const MutexLock lock(mutex_);
-    if (contents_.Find(key.buffer) == nullptr) return absl::OkStatus();
-    Manifest& manifest = *manifest_;
-    SEGREDUCE_RETURN_IF_ERROR(manifest.Transaction([&] {
-      SEGREDUCE_RETURN_IF_ERROR(manifest.SetPart(key, file));
-      return manifest.DeleteWrites(key, old.writes.last_id);
-    }));
-    writer->Keep();
-    contents_.SetFile(key, file);
-    contents_.AddUnfolded(key, -old.part.unfolded_bytes);
-    Publish(true);
-    const MutexLock state_lock(state_mutex_);
-    ++state_.folds;
-  }
-  directory_->RemoveRowFile(old.part.file.name);
-  return absl::OkStatus();
-}
-
-absl::StatusOr<bool> DiskStore::PurgeSome() {
-  const MutexLock lock(mutex_);
-  if (keys_to_purge_.empty()) return false;
-  Manifest& manifest = *manifest_;
-  const int64_t key = keys_to_purge_.back();
-  bool more = false;
-  SEGREDUCE_RETURN_IF_ERROR(manifest.Transaction([&]() -> absl::Status {
-    SEGREDUCE_ASSIGN_OR_RETURN(more, manifest.Purge(key));
-    return absl::OkStatus();
-  }));
-  if (!more) keys_to_purge_.pop_back();
-  return true;
-}
-
-absl::StatusOr<bool> DiskStore::ShrinkSome() {
-  const MutexLock lock(mutex_);
-  // Free pages are soon used again by a store that is being written.
-  return manifest_->Shrink(leeway_bytes_ + contents_.buffer_bytes() / 16);
-}
-
-absl::Status DiskStore::Tidy() {
-  for (const auto step : {&DiskStore::PurgeSome, &DiskStore::ShrinkSome}) {
-    for (bool more = true; more && !stopping_;) {
-      SEGREDUCE_ASSIGN_OR_RETURN(more, (this->*step)());
-    }
-  }
-  // Also so that the database names every row file by itself, should its log be lost.
-  const MutexLock lock(mutex_);
-  return manifest_->Checkpoint();
-}
-
-absl::Status DiskStore::Maintain() {
-  std::set<PartKey> due;
-  {
-    const MutexLock lock(mutex_);
-    due = contents_.due();
-  }
-  absl::Status status;
-  for (const PartKey part : due) {
-    if (!stopping_) status.Update(FoldIfDue(part));
-  }
-  status.Update(Tidy());
-  return status;
-}
-
-void DiskStore::MaintainUntilStopped() {
-  while (true) {
-    {
-      const MutexLock lock(state_mutex_);
-      while (!maintenance_wanted_ && !stopping_) wake_.Wait(state_mutex_);
-      if (stopping_) return;
-      maintenance_wanted_ = false;
-    }
-    // It is tried again after the next change, and a write that cannot wait reports the cause.
-    Maintain().IgnoreError();
-  }
-}
-
 StoreState DiskStore::State() const {
   StoreState state;
   {
@@ -590,8 +393,6 @@ StoreState DiskStore::State() const {
   state.read_only = !directory_->CheckWritable().ok();
   return state;
 }
-
-}  // namespace
 
 absl::StatusOr<std::unique_ptr<Store>> Store::Open(const StoreOptions& options,
                                                    const std::string& new_instance_id,
