@@ -21,7 +21,7 @@ void ParallelFor(int64_t count, const std::function<void(int64_t)>& task) {
 absl::Status InRuns(int64_t count, int64_t run, int64_t work, Pace& pace,
                     absl::FunctionRef<void(int64_t, int64_t)> task) {
   if (count == 0) return absl::OkStatus();
-  ParallelFor((count + run - 1) / run, [&](int64_t i) {
+  ParallelFor(DivideUp(count, run), [&](int64_t i) {
     const int64_t end = std::min(count, (i + 1) * run);
     if (pace.Allows((end - i * run) * work)) task(i * run, end);
   });

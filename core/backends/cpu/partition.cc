@@ -47,7 +47,7 @@ std::vector<Cut> CutsByWalking(const CheckedJob& job, int64_t chunks, int64_t st
     const int64_t first = block * kBlockSegments;
     ForEachBatch(job, first, std::min(count, first + kBlockSegments), begin, pace, visit);
   };
-  std::vector<int64_t> block_items((count + kBlockSegments - 1) / kBlockSegments);
+  std::vector<int64_t> block_items(DivideUp(count, kBlockSegments));
   ParallelFor(std::ssize(block_items), [&](int64_t block) {
     int64_t items = 0;
     walk(block, 0, [&](int64_t, const Extent* all, int n) {

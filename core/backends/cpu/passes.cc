@@ -126,7 +126,7 @@ void WriteLengths(const CheckedJob& job, const Pass& pass, Pace& pace) {
 
 void RunPasses(const CheckedJob& job, std::span<void* const> results, Pace& pace) {
   const ArraySpec& values = job.job().values.spec;
-  const int64_t strips = (values.width + kStripColumns - 1) / kStripColumns;
+  const int64_t strips = DivideUp(values.width, kStripColumns);
   const int64_t steps = job.segments().covered_items() + job.shape().segments;
   const int64_t chunks = std::min(steps * values.width / kElementsPerTask, kMaxCutTasks) / strips;
   const std::vector<Cut> cuts = Partition(job, std::max<int64_t>(chunks, 1), pace);

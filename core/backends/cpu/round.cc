@@ -30,7 +30,7 @@ void RoundEach(std::span<const From> values, DType type, void* to) {
 void Round(const ArrayView& from, DType type, void* to, Pace& pace) {
   constexpr int64_t kElementsPerTask = 1 << 16;
   const int64_t elements = from.spec.elements();
-  ParallelFor((elements + kElementsPerTask - 1) / kElementsPerTask, [&](int64_t task) {
+  ParallelFor(DivideUp(elements, kElementsPerTask), [&](int64_t task) {
     const int64_t first = task * kElementsPerTask;
     const int64_t count = std::min(kElementsPerTask, elements - first);
     if (!pace.Allows(count)) return;

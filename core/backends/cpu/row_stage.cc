@@ -52,9 +52,8 @@ int RowStage::Add(std::span<const Extent> extents, int64_t longest, ItemRows* __
 
 void RowStage::Locate(Extent items) {
   const std::byte** __restrict next = sources_ + count_;
-  const Integers ids = items_.indices();
-  for (int64_t item = items.begin; item < items.end; ++item)
-    *next++ = RowAt(ids ? ids[item] : item);
+  const Items all = items_;  // A copy stays in registers.
+  for (int64_t item = items.begin; item < items.end; ++item) *next++ = RowAt(all.RowOf(item));
   count_ += static_cast<int>(items.end - items.begin);
 }
 

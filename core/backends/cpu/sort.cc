@@ -27,7 +27,7 @@ absl::Status SortByDigit(const stages::Pairs& pairs, int from, int shift, int bi
   const int64_t digits = int64_t{1} << bits;
   const auto digit_of = [=](Key key) { return key >> shift & (digits - 1); };
   const int64_t run = std::max(kLeastPairsPerTask, pairs.count / kMostTasks + 1);
-  const int64_t tasks = (pairs.count + run - 1) / run;
+  const int64_t tasks = DivideUp(pairs.count, run);
 
   std::vector<int64_t> places(tasks * digits);  // At first, each task's count of each digit.
   SEGREDUCE_RETURN_IF_ERROR(
